@@ -1,0 +1,1 @@
+"""Streaming statistics, comparison, reports and golden vectors."""

@@ -1,0 +1,1 @@
+"""The `quantref` command: a thin layer over the public functions."""

@@ -1,0 +1,1 @@
+"""The operator set: one module a family, and the functions that build graphs by hand."""

@@ -1,0 +1,33 @@
+"""The activation that an operator may have fused into it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Activation:
+    """Multiply negative values by `slope`, then clamp to `low..high`."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    slope: float = 1.0
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        if self.slope != 1:
+            values = np.where(values < 0, values * self.slope, values)
+        if (self.low, self.high) == (-math.inf, math.inf):
+            return values
+        return np.clip(values, self.low, self.high)
+
+    def __repr__(self) -> str:
+        if self.slope != 1:
+            return f"leaky({self.slope:g}, {self.low:g}, {self.high:g})"
+        return f"clamp({self.low:g}, {self.high:g})"
+
+
+LINEAR = Activation()
+RELU = Activation(0.0)
+RELU1 = Activation(-1.0, 1.0)
+RELU6 = Activation(0.0, 6.0)

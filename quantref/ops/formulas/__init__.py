@@ -1,0 +1,24 @@
+"""How runtimes compute on quantized tensors.
+
+A formula turns a node and a rule into `Numbers`. Backends choose a kernel by the class of those
+numbers, and never see which runtime they came from.
+"""
+
+from quantref.arithmetic import Rule
+from quantref.errors import require
+from quantref.graph import Node
+from quantref.ops.formulas.base import FORMULAS, Copy, Numbers, Real, is_copy, is_quantized
+from quantref.ops.formulas.product import OutputStage
+from quantref.ops.formulas.table import Table, as_table
+
+__all__ = ["Copy", "Numbers", "OutputStage", "Real", "Table", "numbers_for"]
+
+
+def numbers_for(node: Node, rule: Rule) -> Numbers:
+    if is_copy(node):
+        return Copy()
+    if not is_quantized(node):
+        return Real(rule.quantizing)
+    require(rule.formula in FORMULAS, f"unknown formula {rule.formula!r}")
+    numbers = FORMULAS[rule.formula](node, rule) or Real(rule.quantizing)
+    return as_table(node, numbers) or numbers

@@ -1,0 +1,76 @@
+"""Integer convolutions, dense layers and matrix products."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from quantref.arithmetic import Rescale, Rule
+from quantref.arithmetic.rescale import real_multiplier, rescale_by
+from quantref.graph import Node, TensorType
+from quantref.ops.formulas.base import Numbers, code_limits, formula
+from quantref.ops.products import Product
+
+
+@dataclass(frozen=True, eq=False)
+class OutputStage(Numbers):
+    """`clamp(rescale(sum((x - x0) * (w - w0)) + bias) + zero_point, low, high)`.
+
+    The sum wraps at `accumulator_bits`. Under a leaky activation, negative sums take
+    `negative_rescale`.
+    """
+
+    rescale: Rescale
+    zero_point: int
+    low: int
+    high: int
+    accumulator_bits: int = 32
+    negative_rescale: Rescale | None = None
+
+    def accumulators(
+        self, node: Node, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None
+    ) -> np.ndarray:
+        assert isinstance(node.op, Product)
+        # float64 holds these sums exactly, and multiplies through BLAS.
+        sums = node.op.accumulate(
+            _centered(x, node.inputs[0].type), _centered(w, node.inputs[1].type)
+        ).astype(np.int64)
+        if bias is not None:
+            sums += bias
+        spare = 64 - self.accumulator_bits
+        return (sums << spare) >> spare
+
+    def finish(self, sums: np.ndarray) -> np.ndarray:
+        scaled = self.rescale.apply(sums)
+        if self.negative_rescale is not None:
+            scaled = np.where(sums < 0, self.negative_rescale.apply(sums), scaled)
+        return np.clip(scaled + self.zero_point, self.low, self.high)
+
+    def apply(self, node: Node, *arrays: np.ndarray) -> np.ndarray:
+        return self.finish(self.accumulators(node, *arrays))
+
+
+def _centered(codes: np.ndarray, kind: TensorType) -> np.ndarray:
+    return codes.astype(np.float64) - kind.params.along(codes.shape)[1]
+
+
+@formula("product")
+def _product(node: Node, rule: Rule) -> OutputStage | None:
+    op = node.op
+    assert isinstance(op, Product)
+    x, w, *bias = (value.type for value in node.inputs)
+    y = node.output.type
+    if x.quant is None or w.quant is None or y.quant is None:
+        return None
+    if x.quant.axis is not None or y.quant.axis is not None:
+        return None
+    if w.quant.axis not in (None, op.channel_axis(w)) or (bias and bias[0].dtype.kind != "i"):
+        return None
+    real = real_multiplier(x.quant.scale, w.quant.scale, y.quant.scale, rule.derivation)
+    slope = op.activation.slope
+    return OutputStage(
+        rescale_by(real, rule),
+        int(y.quant.zero_point),
+        *code_limits(op.activation, y, rule),
+        accumulator_bits=64 if bias and bias[0].dtype == np.int64 else 32,
+        negative_rescale=None if slope == 1 else rescale_by(real * slope, rule),
+    )

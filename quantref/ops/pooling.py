@@ -1,0 +1,53 @@
+"""Pooling over the height and width of channels-last images."""
+
+from functools import reduce
+
+import numpy as np
+
+from quantref.arithmetic.dtypes import integer_range, is_integer
+from quantref.errors import require
+from quantref.graph import Operator, TensorType
+from quantref.ops.activation import LINEAR, Activation
+from quantref.ops.declaration import operator
+from quantref.ops.window import Window
+
+
+class Pool2D(Operator):
+    window: Window
+    activation: Activation
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(x.rank == 4, "the input must have rank 4")
+        return x.with_shape((x.shape[0], *self.window.output_size(*x.shape[1:3]), x.shape[3]))
+
+
+@operator
+class MaxPool2D(Pool2D):
+    window: Window
+    activation: Activation = LINEAR
+
+    def maxima(self, x: np.ndarray) -> np.ndarray:
+        lowest = integer_range(x.dtype)[0] if is_integer(x.dtype) else -np.inf
+        return reduce(np.maximum, (pixels for _, pixels in self.window.taps(x, lowest)))
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        return self.activation(self.maxima(x))
+
+
+@operator
+class AveragePool2D(Pool2D):
+    """Padding counts towards the divisor only with `count_padding`."""
+
+    window: Window
+    count_padding: bool = False
+    activation: Activation = LINEAR
+
+    def sums(self, x: np.ndarray, fill: int = 0) -> np.ndarray:
+        return reduce(np.add, (pixels for _, pixels in self.window.taps(x, fill)))
+
+    def counts(self, height: int, width: int) -> np.ndarray:
+        """The divisor at each output pixel, as [1, height, width, 1]."""
+        return self.sums(np.ones((1, height, width, 1), np.int32), int(self.count_padding))
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        return self.activation(self.sums(x) / self.counts(*x.shape[1:3]).astype(x.dtype))

@@ -1,0 +1,6 @@
+"""Graph to graph transformations. On integer graphs none of them changes a byte of the result."""
+
+from quantref.passes.folding import specialize
+from quantref.passes.pipeline import optimize
+
+__all__ = ["optimize", "specialize"]

@@ -1,0 +1,57 @@
+"""What the interpreter asks of a backend."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from importlib import import_module
+
+import numpy as np
+
+from quantref.errors import require
+from quantref.graph import Graph, Node
+from quantref.ops.step import Step
+
+Arrays = list[np.ndarray]
+
+# Imported on demand, so that a missing optional library affects its own backend only.
+_BACKENDS = {
+    "cpu": ("quantref.runtime.cpu", "CpuBackend"),
+    "numpy": ("quantref.runtime.numpy_backend", "NumpyBackend"),
+    "opencl": ("quantref.runtime.opencl", "OpenClBackend"),
+}
+
+
+class Plan(ABC):
+    """A graph made ready for inputs of one shape. Several threads may run it at once."""
+
+    # The nodes that have no kernel on this backend, and run elsewhere.
+    fallbacks: Sequence[Node] = ()
+
+    @abstractmethod
+    def run(self, inputs: Arrays) -> Arrays:
+        """Fresh outputs for checked, C-contiguous inputs, both in the graph's order."""
+
+    def run_each(self, batch: Sequence[Arrays]) -> list[Arrays]:
+        """`run` for several independent sets of inputs."""
+        return [self.run(inputs) for inputs in batch]
+
+    @abstractmethod
+    def time_steps(self, inputs: Arrays) -> list[tuple[Node, float]]:
+        """Run once, and return the seconds that each node took."""
+
+
+class Backend(ABC):
+    """Compiles plans, and owns what they share, such as packed weights."""
+
+    def __init__(self, threads: int, device: int | str | None) -> None:
+        self.threads = threads
+
+    @abstractmethod
+    def compile(self, graph: Graph, steps: Sequence[Step]) -> Plan:
+        """A plan for a graph with static types, given a step for each of its nodes."""
+
+
+def open_backend(name: str, threads: int, device: int | str | None) -> Backend:
+    require(name in _BACKENDS, f"unknown backend {name!r}; choose from: {', '.join(_BACKENDS)}")
+    require(device is None or name == "opencl", "only the opencl backend takes a device")
+    module, backend = _BACKENDS[name]
+    return getattr(import_module(module), backend)(threads, device)
