@@ -50,6 +50,12 @@ class Rule:
     quantizing: Quantizing = Quantizing.AWAY
     multiplier_bits: int = 32
     verified: bool = False
+    # The width of a product's sum. None is 32 bits, or 64 beside an int64 bias.
+    accumulator_bits: int | None = None
+    # Whether a sum that does not fit that width saturates. Otherwise it wraps.
+    saturate: bool = False
+    # Whether each two adjacent products of unsigned codes and int8 weights saturate to 16 bits.
+    saturate_pairs: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,8 @@ class Step:
     node: Node
     rule: Rule
     numbers: Numbers
+    # False for a quantized node that lies outside what was checked against the real runtime.
+    verified: bool = False
 
     def evaluate(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
         """The NumPy definition of this step, on stored values: the specification of its kernels."""
@@ -39,6 +41,6 @@ def prepare(node: Node, arithmetic: Arithmetic) -> Step:
     rule = arithmetic.rule(node.op.rule_names(*types), (types or [node.output.type])[0].dtype)
     try:
         with np.errstate(all="ignore"):
-            return Step(node, rule, numbers_for(node, rule))
+            return Step(node, rule, *numbers_for(node, rule))
     except QuantrefError as error:
         raise QuantrefError(f"{node}: {error}") from None

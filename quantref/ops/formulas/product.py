@@ -8,6 +8,7 @@ from quantref.arithmetic import Rescale, Rule
 from quantref.arithmetic.rescale import real_multiplier, rescale_by
 from quantref.graph import Node, TensorType
 from quantref.ops.formulas.base import Numbers, code_limits, formula
+from quantref.ops.formulas.pairs import pair_error, saturates_pairs
 from quantref.ops.products import Product
 
 
@@ -15,8 +16,9 @@ from quantref.ops.products import Product
 class OutputStage(Numbers):
     """`clamp(rescale(sum((x - x0) * (w - w0)) + bias) + zero_point, low, high)`.
 
-    The sum wraps at `accumulator_bits`. Under a leaky activation, negative sums take
-    `negative_rescale`.
+    The whole sum, bias included, wraps at `accumulator_bits`, or saturates there with `saturate`.
+    `saturate_pairs` adds the error of `pairs.pair_error` to it first. Under a leaky activation,
+    negative sums take `negative_rescale`.
     """
 
     rescale: Rescale
@@ -25,6 +27,8 @@ class OutputStage(Numbers):
     high: int
     accumulator_bits: int = 32
     negative_rescale: Rescale | None = None
+    saturate: bool = False
+    saturate_pairs: bool = False
 
     def accumulators(
         self, node: Node, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None
@@ -36,6 +40,11 @@ class OutputStage(Numbers):
         ).astype(np.int64)
         if bias is not None:
             sums += bias
+        if self.saturate_pairs:
+            sums += pair_error(node, x, w)
+        if self.saturate:
+            limit = 2 ** (self.accumulator_bits - 1)
+            return np.clip(sums, -limit, limit - 1)
         spare = 64 - self.accumulator_bits
         return (sums << spare) >> spare
 
@@ -66,11 +75,14 @@ def _product(node: Node, rule: Rule) -> OutputStage | None:
     if w.quant.axis not in (None, op.channel_axis(w)) or (bias and bias[0].dtype.kind != "i"):
         return None
     real = real_multiplier(x.quant.scale, w.quant.scale, y.quant.scale, rule.derivation)
+    natural_bits = 64 if bias and bias[0].dtype == np.int64 else 32
     slope = op.activation.slope
     return OutputStage(
         rescale_by(real, rule),
         int(y.quant.zero_point),
         *code_limits(op.activation, y, rule),
-        accumulator_bits=64 if bias and bias[0].dtype == np.int64 else 32,
+        accumulator_bits=rule.accumulator_bits or natural_bits,
         negative_rescale=None if slope == 1 else rescale_by(real * slope, rule),
+        saturate=rule.saturate,
+        saturate_pairs=rule.saturate_pairs and saturates_pairs(node),
     )

@@ -1,0 +1,17 @@
+"""The arithmetic of each runtime. Each module here exports its presets as `PRESETS`."""
+
+from quantref.arithmetic.presets import onnxruntime, tflite
+from quantref.arithmetic.rules import Arithmetic
+from quantref.errors import require
+
+PRESETS = {preset.name: preset for family in (tflite, onnxruntime) for preset in family.PRESETS}
+
+
+def get_arithmetic(choice: Arithmetic | str | None, file_format: str | None = None) -> Arithmetic:
+    """The preset that `choice` names; without a choice, the exact mode of the file's runtime."""
+    if isinstance(choice, Arithmetic):
+        return choice
+    if choice is None:
+        choice = "onnxruntime" if file_format == "onnx" else "litert"
+    require(choice in PRESETS, f"unknown arithmetic {choice!r}; choose from: {', '.join(PRESETS)}")
+    return PRESETS[choice]
