@@ -1,0 +1,71 @@
+"""ONNX's element types and stored tensors, as NumPy's."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from quantref.errors import QuantrefError, require
+
+_UNSUPPORTED = ("UNDEFINED", "STRING", "COMPLEX64", "COMPLEX128")
+_DTYPES = {
+    code: np.dtype(helper.tensor_dtype_to_np_dtype(code))
+    for name, code in TensorProto.DataType.items()
+    if name not in _UNSUPPORTED
+}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+
+
+def dtype_of(code: int) -> np.dtype:
+    if code not in _DTYPES:
+        known = code in TensorProto.DataType.values()
+        name = TensorProto.DataType.Name(code).lower() if known else code
+        raise QuantrefError(f"tensors of type {name} are not supported")
+    return _DTYPES[code]
+
+
+def code_of(dtype: np.dtype | str) -> int:
+    require(np.dtype(dtype) in _CODES, f"ONNX has no type for {dtype}")
+    return _CODES[np.dtype(dtype)]
+
+
+def array_of(tensor: TensorProto, folder: Path) -> np.ndarray:
+    """A stored tensor's values. External data must lie in `folder` or below it."""
+    dtype = dtype_of(tensor.data_type)
+    shape = tuple(tensor.dims)
+    require(min(shape, default=0) >= 0, f"'{tensor.name}' has a negative dimension")
+    if tensor.data_location == TensorProto.EXTERNAL:
+        stored = _external_bytes(tensor, math.prod(shape) * dtype.itemsize, folder)
+        tensor = TensorProto(
+            name=tensor.name, dims=shape, data_type=tensor.data_type, raw_data=stored
+        )
+    try:
+        array = numpy_helper.to_array(tensor)
+    except (ValueError, OverflowError):
+        raise QuantrefError(
+            f"the data of '{tensor.name}' does not fill its shape {list(shape)}"
+        ) from None
+    # Kernels rely on a boolean being 0 or 1.
+    return array.view(np.uint8) != 0 if dtype == np.bool_ else array
+
+
+def _external_bytes(tensor: TensorProto, most: int, folder: Path) -> bytes:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    where = f"'{tensor.name}' keeps its data in {location!r}"
+    try:
+        # Resolving follows links, so one that leads out of the folder is refused too.
+        path = (folder / location).resolve()
+        require(path.is_relative_to(folder.resolve()), f"{where}, outside the model's folder")
+        require(path.is_file(), f"{where}: put that file beside the model")
+        offset = int(entries.get("offset", 0))
+        available = path.stat().st_size - offset
+        length = int(entries.get("length", min(most, available)))
+        require(offset >= 0 and 0 <= length <= available, f"{where}, which is too short")
+        require(length <= most, f"{where}, with more bytes than its shape holds")
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(length)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise QuantrefError(f"{where}, which cannot be read: {error}") from None
