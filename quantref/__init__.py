@@ -4,6 +4,7 @@ from quantref import ops
 from quantref.arithmetic import Arithmetic, QuantParams, Rounding, Rule, dequantize, quantize
 from quantref.errors import QuantrefError
 from quantref.formats import load, save
+from quantref.formats.samples import Preprocessing, load_labels, load_samples
 from quantref.graph import Graph, TensorType
 from quantref.runtime import Interpreter
 
@@ -11,6 +12,7 @@ __all__ = [
     "Arithmetic",
     "Graph",
     "Interpreter",
+    "Preprocessing",
     "QuantParams",
     "QuantrefError",
     "Rounding",
@@ -18,6 +20,8 @@ __all__ = [
     "TensorType",
     "dequantize",
     "load",
+    "load_labels",
+    "load_samples",
     "ops",
     "quantize",
     "save",

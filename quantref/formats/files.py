@@ -12,11 +12,20 @@ from quantref.errors import QuantrefError
 PathLike = str | os.PathLike[str]
 
 
-def read_bytes(path: PathLike) -> bytes:
+@contextmanager
+def reading(path: PathLike, kind: str) -> Iterator[None]:
+    """Name the file in any failure. Libraries raise many kinds of exception for damaged files."""
     try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise QuantrefError(f"cannot read {path}: {error.strerror}") from None
+        raise QuantrefError(f"cannot read {path} as {kind}: {error}") from None
+
+
+def read_bytes(path: PathLike) -> bytes:
+    with reading(path, "a file"):
         return Path(path).read_bytes()
-    except OSError as error:
-        raise QuantrefError(f"cannot read {path}: {error.strerror}") from None
 
 
 @contextmanager

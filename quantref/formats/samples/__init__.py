@@ -1,23 +1,20 @@
-"""Sample data: real values, adapted to suit each model."""
+"""Sample data: real values from files or any iterable, adapted to suit each model."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from quantref.formats.samples.feeds import Feeds, Repeated, feeds_for, feeds_together
+from quantref.formats.samples.images import PREPROCESSINGS, Preprocessing
+from quantref.formats.samples.labels import load_labels
+from quantref.formats.samples.sources import Samples, SampleSource, load_samples, replayable
 
-import numpy as np
-
-from quantref.arithmetic import quantize
-from quantref.graph import Graph
-
-
-def feeds_for(graph: Graph, samples: Iterable[Any]) -> Iterator[dict[str, np.ndarray]]:
-    """Each sample, cast, batched and quantized for `Interpreter.run`."""
-    for sample in samples:
-        named = sample if isinstance(sample, Mapping) else {graph.inputs[0].name: sample}
-        feeds = {}
-        for value in graph.inputs:
-            array = np.asarray(named[value.name])
-            if value.type.quant is not None and array.dtype != value.type.dtype:
-                array = quantize(array, value.type.quant)
-            array = array.astype(value.type.dtype, copy=False)
-            feeds[value.name] = array[None] if array.ndim < value.type.rank else array
-        yield feeds
+__all__ = [
+    "PREPROCESSINGS",
+    "Feeds",
+    "Preprocessing",
+    "Repeated",
+    "SampleSource",
+    "Samples",
+    "feeds_for",
+    "feeds_together",
+    "load_labels",
+    "load_samples",
+    "replayable",
+]
