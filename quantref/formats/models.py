@@ -22,12 +22,14 @@ def codec(file_format: str) -> ModuleType:
     return import_module(f"quantref.formats.{file_format}")
 
 
-def load(path: PathLike) -> Graph:
-    """Read a .tflite or .onnx file."""
-    reader = codec(format_of(path))
+def load(path: PathLike, signature: str | None = None) -> Graph:
+    """Read a .tflite or .onnx file. `signature` picks one of a TFLite file's entry points."""
+    file_format = format_of(path)
+    require(signature is None or file_format == "tflite", f"{path}: ONNX files have no signatures")
+    options = {} if signature is None else {"signature": signature}
     data = read_bytes(path)
     try:
-        return reader.read(data, Path(path).parent)
+        return codec(file_format).read(data, Path(path).parent, **options)
     except QuantrefError as error:
         raise QuantrefError(f"{path}: {error}") from None
 
