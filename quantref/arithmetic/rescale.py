@@ -93,14 +93,26 @@ def fixed_rescale(
     return FixedRescale(*map(np.asarray, (multiplier, offset, tie, shift)))
 
 
+def narrow_mantissa(mantissa: ArrayLike, bits: int) -> np.ndarray:
+    """A 31-bit mantissa rounded to fit a signed integer of `bits`."""
+    dropped = 32 - bits
+    rounded = (np.asarray(mantissa, np.int64) + ((1 << dropped) >> 1)) >> dropped
+    return np.minimum(rounded, 2 ** (bits - 1) - 1)
+
+
+def rescale_from(mantissa: ArrayLike, exponent: ArrayLike, rule: Rule) -> Rescale:
+    """Multiplication by `mantissa * 2**(exponent - 31)`, as `rule` rounds it."""
+    if rule.rounding in (Rounding.FLOAT32, Rounding.FLOAT64):
+        return rescale_by(np.multiply(mantissa, np.exp2(np.subtract(exponent, 31))), rule)
+    narrowed = narrow_mantissa(mantissa, rule.multiplier_bits)
+    return fixed_rescale(narrowed, exponent, rule.rounding, rule.multiplier_bits)
+
+
 def rescale_by(real: ArrayLike, rule: Rule) -> Rescale:
     """Multiplication by `real`, as `rule` rounds it."""
-    if rule.rounding == Rounding.FLOAT32:
-        return FloatRescale(np.asarray(real, np.float32))
-    if rule.rounding == Rounding.FLOAT64:
-        return FloatRescale(np.asarray(real, np.float64))
-    mantissa, exponent = split_multiplier(real)
-    dropped = 32 - rule.multiplier_bits
-    narrowed = (mantissa + ((1 << dropped) >> 1)) >> dropped
-    narrowed = np.minimum(narrowed, 2 ** (rule.multiplier_bits - 1) - 1)
-    return fixed_rescale(narrowed, exponent, rule.rounding, rule.multiplier_bits)
+    if rule.rounding in (Rounding.FLOAT32, Rounding.FLOAT64):
+        return FloatRescale(np.asarray(real, rule.rounding.value))
+    return rescale_from(*split_multiplier(real), rule)
+
+
+UNCHANGED = fixed_rescale(1, 31, Rounding.FLOOR)

@@ -9,7 +9,7 @@ import numpy as np
 from quantref.arithmetic import Quantizing, Rule, dequantize, quantize
 from quantref.arithmetic.dtypes import compute_dtype, integer_range
 from quantref.graph import Node, TensorType
-from quantref.ops.activation import Activation
+from quantref.ops.activation import LINEAR, Activation
 
 
 class Numbers:
@@ -84,3 +84,24 @@ def code_limits(activation: Activation, output: TensorType, rule: Rule) -> tuple
         return integer_range(output.dtype)
     low, high = quantize([activation.low, activation.high], output.params, rule.quantizing)
     return int(low), int(high)
+
+
+def per_tensor(node: Node, widest: int = 2) -> list[tuple[np.float32, int]] | None:
+    """The scale and zero point of each input and output, if all have one and are narrow enough."""
+    quants = [value.type.quant for value in (*node.inputs, *node.outputs)]
+    usable = [q for q in quants if q and q.axis is None and q.dtype.itemsize <= widest]
+    if len(usable) < len(quants):
+        return None
+    return [(np.float32(quant.scale), int(quant.zero_point)) for quant in usable]
+
+
+def clamp_limits(node: Node, rule: Rule) -> tuple[int, int] | None:
+    """The codes that the node's output is clamped to; None if its activation is leaky."""
+    activation = getattr(node.op, "activation", LINEAR)
+    return code_limits(activation, node.output.type, rule) if activation.slope == 1 else None
+
+
+def keeps_quantization(node: Node) -> bool:
+    """Whether all inputs and outputs share one scale and zero point."""
+    quants = {value.type.quant for value in (*node.inputs, *node.outputs)}
+    return len(quants) == 1 and per_tensor(node) is not None

@@ -1,0 +1,95 @@
+"""The 32-bit fixed-point functions of gemmlowp, which TFLite's kernels are built on.
+
+Qm.n has m integer and n fractional bits, with m + n = 31. Values are held in int64 arrays.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+# The largest Q0.31 value, which stands for one.
+ONE = 2**31 - 1
+
+
+def _constant(real: float, integer_bits: int = 0) -> int:
+    return round(real * 2 ** (31 - integer_bits))
+
+
+def multiply(a: np.ndarray, b: np.ndarray | int) -> np.ndarray:
+    """The product, with ties upward. Its integer bits are those of both factors together."""
+    return (a * b + 2**30) >> 31
+
+
+def shift_right(values: np.ndarray, bits: np.ndarray | int) -> np.ndarray:
+    """`values / 2**bits`, with ties away from zero."""
+    half = (1 << bits) >> 1
+    return (values + half - ((values < 0) & (half > 0))) >> bits
+
+
+def shift_left(values: np.ndarray, bits: np.ndarray | int) -> np.ndarray:
+    """`values * 2**bits`, saturated."""
+    return np.minimum(np.maximum(values << bits, -(2**31)), ONE)
+
+
+def bit_length(values: ArrayLike) -> np.ndarray:
+    """The position of the highest set bit, counted from one, of values below 2**53."""
+    return np.frexp(np.asarray(values, np.float64))[1].astype(np.int64)
+
+
+def exp_of_negative(values: np.ndarray, integer_bits: int) -> np.ndarray:
+    """`exp(x)` in Q0.31, for `x <= 0` with at most five integer bits."""
+    fraction_bits = 31 - integer_bits
+    quarter = 1 << (fraction_bits - 2)
+    # x = remainder - quarters, where the remainder lies in [-1/4, 0).
+    remainder = (values & (quarter - 1)) - quarter
+    quarters = remainder - values
+
+    # A Taylor series of the fourth order around -1/8.
+    x = (remainder << integer_bits) + _constant(1 / 8)
+    square = multiply(x, x)
+    cubic_and_quartic = multiply(square, x) + shift_right(multiply(square, square), 2)
+    series = x + shift_right(multiply(cubic_and_quartic, _constant(1 / 3)) + square, 1)
+    centre = _constant(math.exp(-1 / 8))
+    result = centre + multiply(series, centre)
+
+    for power in range(-2, integer_bits):
+        factor = _constant(math.exp(-(2.0**power)))
+        is_set = quarters & (1 << (fraction_bits + power))
+        result = np.where(is_set, multiply(result, factor), result)
+    return np.where(values == 0, ONE, result)
+
+
+def _two_over_one_plus(x: np.ndarray) -> np.ndarray:
+    """`2 / (1 + x)` in Q2.29, for x in Q0.31, by three Newton steps."""
+    half_denominator = (x + ONE + 1) >> 1
+    estimate = _constant(48 / 17, 2) + multiply(half_denominator, _constant(-32 / 17, 2))
+    for _ in range(3):
+        error = _constant(1, 2) - multiply(half_denominator, estimate)
+        estimate = estimate + shift_left(multiply(estimate, error), 2)
+    return estimate
+
+
+def one_over_one_plus(x: np.ndarray) -> np.ndarray:
+    """`1 / (1 + x)`, both in Q0.31."""
+    return shift_left(_two_over_one_plus(x), 1)
+
+
+def reciprocal(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A Q0.31 mantissa and an exponent, with `1 / value = mantissa / 2**exponent`."""
+    exponent = bit_length(values) - 1
+    normalized = (values << np.maximum(31 - exponent, 0)) >> np.maximum(exponent - 31, 0)
+    return one_over_one_plus(normalized - 2**31), exponent
+
+
+def logistic(values: np.ndarray, integer_bits: int) -> np.ndarray:
+    """`1 / (1 + exp(-x))` in Q0.31."""
+    upper = one_over_one_plus(exp_of_negative(-np.abs(values), integer_bits))
+    return np.where(values == 0, 2**30, np.where(values > 0, upper, ONE - upper))
+
+
+def tanh(values: np.ndarray, integer_bits: int) -> np.ndarray:
+    """`tanh(x)` in Q0.31, for x with at most four integer bits."""
+    # One more integer bit doubles the value.
+    doubled = exp_of_negative(-np.abs(values), integer_bits + 1)
+    return np.sign(values) * shift_left(_two_over_one_plus(doubled) - _constant(1, 2), 2)

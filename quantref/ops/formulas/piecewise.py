@@ -1,0 +1,62 @@
+"""Piecewise linear and quadratic functions of one tensor, computed in integers."""
+
+import numpy as np
+
+from quantref.arithmetic import Rule, fixed_point
+from quantref.arithmetic.dtypes import is_byte
+from quantref.arithmetic.rescale import (
+    narrow_mantissa,
+    real_multiplier,
+    rescale_by,
+    split_multiplier,
+)
+from quantref.graph import Node
+from quantref.ops.activation import LINEAR
+from quantref.ops.formulas.base import code_limits, formula, per_tensor
+from quantref.ops.formulas.table import Table, WideTable, every_code, table_of
+
+
+@formula("requantize")
+def _requantize(node: Node, rule: Rule) -> Table | WideTable | None:
+    """A change of scale, with the operator's slope and clamp if it has them."""
+    if (params := per_tensor(node)) is None:
+        return None
+    (x_scale, x_zero), (y_scale, y_zero) = params
+    activation = getattr(node.op, "activation", LINEAR)
+    centered = every_code(node.inputs[0].type.dtype) - x_zero
+
+    def times(slope: float) -> np.ndarray:
+        real = real_multiplier(x_scale, np.float32(abs(slope)), y_scale, rule.derivation)
+        return rescale_by(real, rule).apply(centered) * (-1 if slope < 0 else 1)
+
+    scaled = times(1)
+    if activation.slope != 1:
+        scaled = np.where(centered < 0, times(activation.slope), scaled)
+    limits = code_limits(activation, node.output.type, rule)
+    return table_of(node, np.clip(scaled + y_zero, *limits))
+
+
+@formula("hard-swish")
+def _hard_swish(node: Node, rule: Rule) -> Table | WideTable | None:
+    """`x * gate` in 16-bit fixed point, where the gate maps -3..3 to 0..1."""
+    dtype = node.inputs[0].type.dtype
+    if (params := per_tensor(node)) is None or not is_byte(dtype):
+        return None
+    (x_scale, x_zero), (y_scale, y_zero) = params
+    fine, fine_scale = (every_code(dtype) - x_zero) << 7, x_scale / 128
+    y_mantissa, y_exponent = split_multiplier(fine_scale / y_scale)
+    gate_mantissa, gate_exponent = split_multiplier(fine_scale / np.float32(3 / 32768))
+    if y_exponent > 0:
+        return None
+
+    def times(values: np.ndarray, mantissa: np.ndarray) -> np.ndarray:
+        return (values * narrow_mantissa(mantissa, 16) + 2**14) >> 15
+
+    if gate_exponent > 0:
+        # The last doubling comes after the product, so that it overrides any earlier saturation.
+        widened = np.clip(fine << (gate_exponent - 1), -32768, 32767)
+        gate = np.clip(2 * times(widened, gate_mantissa), -32768, 32767)
+    else:
+        gate = fixed_point.shift_right(times(fine, gate_mantissa), -gate_exponent)
+    gated = np.trunc(((gate + 32768) >> 1) * times(fine, y_mantissa) / 32768).astype(np.int64)
+    return table_of(node, fixed_point.shift_right(gated, -y_exponent) + y_zero)
