@@ -2,7 +2,7 @@
 
 from quantref.graph.dims import UNKNOWN, Dim, Shape, symbol
 from quantref.graph.graph import Graph, State
-from quantref.graph.operator import Operator
+from quantref.graph.operator import Kind, Operator
 from quantref.graph.types import TensorType
 from quantref.graph.values import Node, Value, apply, constant, make_node, variable
 
@@ -10,6 +10,7 @@ __all__ = [
     "UNKNOWN",
     "Dim",
     "Graph",
+    "Kind",
     "Node",
     "Operator",
     "Shape",

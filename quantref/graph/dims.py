@@ -6,8 +6,9 @@ So a rule that cannot be decided here is accepted, and checked then.
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -60,6 +61,18 @@ class Symbolic:
 
     def __rfloordiv__(self, other: Dim) -> Dim:
         return UNKNOWN
+
+    def substituted(self, lengths: Mapping[str, int]) -> Dim:
+        """This dimension with numbers for the names that `lengths` has."""
+        if self == UNKNOWN:
+            return self
+        return _polynomial(
+            (
+                tuple(name for name in names if name not in lengths),
+                factor * math.prod(lengths.get(name, 1) for name in names),
+            )
+            for names, factor in self.terms
+        )
 
     def __repr__(self) -> str:
         products = [
@@ -139,3 +152,17 @@ def normalize_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise QuantrefError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
+
+
+def normalize_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    """Axes counted from the front, in the order given. None may repeat."""
+    normalized = tuple(normalize_axis(axis, rank) for axis in axes)
+    if len(set(normalized)) < len(normalized):
+        raise QuantrefError(f"axes {list(axes)} name an axis twice")
+    return normalized
+
+
+def with_dim(shape: Shape, axis: int, *dims: Dim) -> Shape:
+    """`shape` with one axis replaced by any number of dimensions."""
+    axis = normalize_axis(axis, len(shape))
+    return (*shape[:axis], *dims, *shape[axis + 1 :])

@@ -4,9 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from enum import Flag, auto
 from typing import Any, ClassVar
 
 from quantref.graph.types import TensorType
+
+
+class Kind(Flag):
+    """Families of element types."""
+
+    FLOAT = auto()
+    QUANTIZED = auto()
+    INTEGER = auto()
+    BOOL = auto()
+
+    REAL = FLOAT | QUANTIZED
+    NUMBER = REAL | INTEGER
+    ANY = NUMBER | BOOL
 
 
 @dataclass(frozen=True)
@@ -22,6 +36,9 @@ class Operator:
 
     infer: ClassVar[Callable[..., Any]]
     compute: ClassVar[Callable[..., Any]]
+
+    # What the first operand may hold.
+    accepts: ClassVar[Kind] = Kind.ANY
 
     # True if outputs are only copies of input elements. While all operands share one
     # quantization, `compute` then runs on the stored codes.

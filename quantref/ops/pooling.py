@@ -1,18 +1,20 @@
 """Pooling over the height and width of channels-last images."""
 
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
 from quantref.arithmetic.dtypes import integer_range, is_integer
 from quantref.errors import require
-from quantref.graph import Operator, TensorType
+from quantref.graph import Kind, Operator, TensorType
 from quantref.ops.activation import LINEAR, Activation
 from quantref.ops.declaration import operator
 from quantref.ops.window import Window
 
 
 class Pool2D(Operator):
+    accepts = Kind.NUMBER
     window: Window
     activation: Activation
 
@@ -47,7 +49,27 @@ class AveragePool2D(Pool2D):
 
     def counts(self, height: int, width: int) -> np.ndarray:
         """The divisor at each output pixel, as [1, height, width, 1]."""
-        return self.sums(np.ones((1, height, width, 1), np.int32), int(self.count_padding))
+        window = self.window
+        ones = np.ones((1, height, width, 1), np.int32)
+        if not (self.count_padding and window.ceil_mode and not isinstance(window.padding, str)):
+            return self.sums(ones, int(self.count_padding and window.padding != "valid"))
+        # The declared padding counts, and the overhang beyond it does not.
+        rows, columns = window.output_size(height, width)
+        padded = np.pad(ones, ((0, 0), *window.padding, (0, 0)), constant_values=1)
+        unpadded = AveragePool2D(replace(window, padding="valid"))
+        return unpadded.sums(padded)[:, :rows, :columns]
 
     def compute(self, x: np.ndarray) -> np.ndarray:
         return self.activation(self.sums(x) / self.counts(*x.shape[1:3]).astype(x.dtype))
+
+
+@operator
+class L2Pool2D(Pool2D):
+    """The root of the mean square. Padding does not count."""
+
+    accepts = Kind.REAL
+    window: Window
+    activation: Activation = LINEAR
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        return self.activation(np.sqrt(AveragePool2D(self.window).compute(x * x)))

@@ -1,9 +1,15 @@
 """Operators that reduce axes."""
 
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
 import numpy as np
 
-from quantref.graph import Operator, Shape, TensorType
-from quantref.graph.dims import normalize_axis
+from quantref.arithmetic.dtypes import integer_range, is_integer
+from quantref.errors import require
+from quantref.graph import Kind, Operator, Shape, TensorType
+from quantref.graph.dims import normalize_axis, with_dim
 from quantref.ops.declaration import operator
 
 
@@ -13,9 +19,14 @@ def reduced_shape(shape: Shape, axes: tuple[int, ...], keep_dims: bool) -> Shape
     return tuple(1 if i in reduced else dim for i, dim in dims if keep_dims or i not in reduced)
 
 
+@dataclass(frozen=True)
 class Reduction(Operator):
+    """With no axes, nothing is reduced."""
+
+    accepts = Kind.NUMBER
+    function: ClassVar[np.ufunc]
     axes: tuple[int, ...]
-    keep_dims: bool
+    keep_dims: bool = False
 
     def distinct_axes(self, rank: int) -> tuple[int, ...]:
         return tuple(sorted({normalize_axis(axis, rank) for axis in self.axes}))
@@ -23,26 +34,148 @@ class Reduction(Operator):
     def infer(self, x: TensorType) -> TensorType:
         return x.with_shape(reduced_shape(x.shape, self.axes, self.keep_dims))
 
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        axes = self.distinct_axes(x.ndim)
+        return self.function.reduce(x, axes, keepdims=self.keep_dims, initial=self.initial(x.dtype))
+
+    def initial(self, dtype: np.dtype) -> Any:
+        """The result for no elements."""
+        return self.function.identity
+
+
+def _extremes(dtype: np.dtype) -> tuple[Any, Any]:
+    if dtype == np.bool_:
+        return False, True
+    return integer_range(dtype) if is_integer(dtype) else (-np.inf, np.inf)
+
+
+@operator
+class Sum(Reduction):
+    function = np.add
+
 
 @operator
 class Mean(Reduction):
-    axes: tuple[int, ...]
-    keep_dims: bool = False
+    """Plain integers divide toward zero."""
+
+    function = np.add
 
     def compute(self, x: np.ndarray) -> np.ndarray:
-        return x.mean(self.distinct_axes(x.ndim), keepdims=self.keep_dims)
+        return super().compute(x) / math.prod(x.shape[i] for i in self.distinct_axes(x.ndim))
 
 
 @operator
-class ArgMax(Operator):
-    """The first index of the largest value."""
+class ReduceProduct(Reduction):
+    function = np.multiply
 
+
+@operator
+class ReduceMax(Reduction):
+    accepts = Kind.ANY
+    function = np.maximum
+
+    def initial(self, dtype: np.dtype) -> Any:
+        return _extremes(dtype)[0]
+
+
+@operator
+class ReduceMin(Reduction):
+    accepts = Kind.ANY
+    function = np.minimum
+
+    def initial(self, dtype: np.dtype) -> Any:
+        return _extremes(dtype)[1]
+
+
+@operator
+class ReduceAll(Reduction):
+    accepts = Kind.BOOL
+    function = np.logical_and
+
+
+@operator
+class ReduceAny(Reduction):
+    accepts = Kind.BOOL
+    function = np.logical_or
+
+
+@dataclass(frozen=True)
+class ArgExtreme(Operator):
     axis: int = -1
     keep_dims: bool = False
     dtype: str = "int64"
+    last: bool = False
+
+    def first_index(self, x: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
 
     def infer(self, x: TensorType) -> TensorType:
+        require(x.shape[normalize_axis(self.axis, x.rank)] != 0, "the axis is empty")
         return TensorType(reduced_shape(x.shape, (self.axis,), self.keep_dims), self.dtype)
 
     def compute(self, x: np.ndarray) -> np.ndarray:
+        if self.last:
+            return x.shape[self.axis] - 1 - self.first_index(np.flip(x, self.axis))
+        return self.first_index(x)
+
+
+@operator
+class ArgMax(ArgExtreme):
+    """The first index of the largest value, or the `last`."""
+
+    def first_index(self, x: np.ndarray) -> np.ndarray:
         return x.argmax(self.axis, keepdims=self.keep_dims)
+
+
+@operator
+class ArgMin(ArgExtreme):
+    """The first index of the smallest value, or the `last`."""
+
+    def first_index(self, x: np.ndarray) -> np.ndarray:
+        return x.argmin(self.axis, keepdims=self.keep_dims)
+
+
+@operator
+class TopK(Operator):
+    """The k largest (or smallest) values in order, and their indices. Ties keep their order."""
+
+    accepts = Kind.NUMBER
+    moves_data = True
+    k: int
+    axis: int = -1
+    largest: bool = True
+    dtype: str = "int64"
+
+    def infer(self, x: TensorType) -> tuple[TensorType, TensorType]:
+        length = x.shape[normalize_axis(self.axis, x.rank)]
+        require(not isinstance(length, int) or self.k <= length, f"k is {self.k}, of {length}")
+        require(x.quant is None or x.quant.axis is None, "the input needs a single scale")
+        shape = with_dim(x.shape, self.axis, self.k)
+        return x.with_shape(shape), TensorType(shape, self.dtype)
+
+    def compute(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # Inverting the bits reverses the order of integers, and cannot overflow.
+        keys = x if not self.largest else ~x if is_integer(x.dtype) else -x
+        order = np.argsort(keys, self.axis, kind="stable").take(np.arange(self.k), self.axis)
+        return np.take_along_axis(x, order, self.axis), order
+
+
+@operator
+class CumSum(Operator):
+    """Running sums. An `exclusive` sum leaves out the element at its own index."""
+
+    accepts = Kind.NUMBER
+    axis: int = 0
+    exclusive: bool = False
+    reverse: bool = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        normalize_axis(self.axis, x.rank)
+        return x
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        step = -1 if self.reverse else 1
+        terms = np.moveaxis(x, self.axis, 0)[::step]
+        if self.exclusive:
+            terms = np.concatenate([np.zeros_like(terms[:1]), terms[:-1]])
+        return np.moveaxis(np.cumsum(terms, 0)[::step], 0, self.axis)

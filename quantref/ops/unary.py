@@ -1,21 +1,44 @@
 """Elementwise operators of one operand. On 8-bit codes each is a table of 256 entries."""
 
+import math
+from collections.abc import Callable
+from typing import ClassVar
+
 import numpy as np
 
-from quantref.graph import Operator, TensorType
+from quantref.arithmetic.dtypes import is_float, is_integer
+from quantref.graph import Kind, Operator, TensorType
 from quantref.ops.activation import RELU, Activation
 from quantref.ops.declaration import operator
 
 
 class Unary(Operator):
+    accepts = Kind.REAL
+    function: ClassVar[Callable[..., np.ndarray]]
+
     def infer(self, x: TensorType) -> TensorType:
         return x
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        return type(self).function(x)
+
+
+class Predicate(Unary):
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(x.shape, np.bool_)
+
+
+def erf(x: np.ndarray) -> np.ndarray:
+    from scipy import special  # slow to import
+
+    return special.erf(x)
 
 
 @operator
 class Activate(Unary):
     """An activation on its own: ReLU, ReLU6, any other clamp, or leaky ReLU."""
 
+    accepts = Kind.NUMBER
     activation: Activation = RELU
 
     def compute(self, x: np.ndarray) -> np.ndarray:
@@ -30,8 +53,7 @@ class Sigmoid(Unary):
 
 @operator
 class Tanh(Unary):
-    def compute(self, x: np.ndarray) -> np.ndarray:
-        return np.tanh(x)
+    function = np.tanh
 
 
 @operator
@@ -59,3 +81,219 @@ class Dequantize(Unary):
 
     def compute(self, x: np.ndarray) -> np.ndarray:
         return x
+
+
+@operator
+class Cast(Unary):
+    """Another dtype. Floats truncate toward zero, and integers wrap."""
+
+    accepts = Kind.ANY
+    dtype: str
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(x.shape, self.dtype)
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        if is_float(x.dtype) and is_integer(np.dtype(self.dtype)) and self.dtype != "uint64":
+            x = x.astype(np.int64)  # a direct cast of a float that does not fit is undefined
+        return x.astype(self.dtype)
+
+
+@operator
+class Silu(Unary):
+    """`x * sigmoid(x)`."""
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        return x / (1 + np.exp(-x))
+
+
+@operator
+class Gelu(Unary):
+    """`x * (1 + erf(x / sqrt(2))) / 2`, or its approximation by tanh."""
+
+    approximate: bool = False
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        if self.approximate:
+            return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+        return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+
+
+@operator
+class HardSigmoid(Unary):
+    """`clip(alpha * x + beta, 0, 1)`."""
+
+    alpha: float = 1 / 6
+    beta: float = 0.5
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        return np.clip(x * self.alpha + self.beta, 0, 1)
+
+
+@operator
+class Elu(Unary):
+    """x where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+
+    alpha: float = 1.0
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        return np.where(x < 0, self.alpha * np.expm1(x), x)
+
+
+@operator
+class Softplus(Unary):
+    """`log(1 + exp(x))`."""
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        return np.logaddexp(x, 0)
+
+
+@operator
+class Rsqrt(Unary):
+    """`1 / sqrt(x)`."""
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        return 1 / np.sqrt(x)
+
+
+@operator
+class Erf(Unary):
+    function = erf
+
+
+@operator
+class Round(Unary):
+    """To the nearest whole number, with ties to even."""
+
+    function = np.rint
+
+
+@operator
+class Abs(Unary):
+    accepts = Kind.NUMBER
+    function = np.abs
+
+
+@operator
+class Negate(Unary):
+    accepts = Kind.NUMBER
+    function = np.negative
+
+
+@operator
+class Sign(Unary):
+    accepts = Kind.NUMBER
+    function = np.sign
+
+
+@operator
+class Square(Unary):
+    accepts = Kind.NUMBER
+    function = np.square
+
+
+@operator
+class Floor(Unary):
+    function = np.floor
+
+
+@operator
+class Ceil(Unary):
+    function = np.ceil
+
+
+@operator
+class Reciprocal(Unary):
+    function = np.reciprocal
+
+
+@operator
+class Sqrt(Unary):
+    function = np.sqrt
+
+
+@operator
+class Exp(Unary):
+    function = np.exp
+
+
+@operator
+class Log(Unary):
+    function = np.log
+
+
+@operator
+class Sin(Unary):
+    function = np.sin
+
+
+@operator
+class Cos(Unary):
+    function = np.cos
+
+
+@operator
+class Tan(Unary):
+    function = np.tan
+
+
+@operator
+class Asin(Unary):
+    function = np.arcsin
+
+
+@operator
+class Acos(Unary):
+    function = np.arccos
+
+
+@operator
+class Atan(Unary):
+    function = np.arctan
+
+
+@operator
+class Sinh(Unary):
+    function = np.sinh
+
+
+@operator
+class Cosh(Unary):
+    function = np.cosh
+
+
+@operator
+class Asinh(Unary):
+    function = np.arcsinh
+
+
+@operator
+class Acosh(Unary):
+    function = np.arccosh
+
+
+@operator
+class Atanh(Unary):
+    function = np.arctanh
+
+
+@operator
+class BitwiseNot(Unary):
+    accepts = Kind.INTEGER
+    function = np.invert
+
+
+@operator
+class LogicalNot(Predicate):
+    accepts = Kind.BOOL
+    function = np.logical_not
+
+
+@operator
+class IsNan(Predicate):
+    function = np.isnan
+
+
+@operator
+class IsInf(Predicate):
+    function = np.isinf

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from quantref.errors import require
-from quantref.graph import Dim
+from quantref.graph import UNKNOWN, Dim
 
 Pair = tuple[int, int]
 # Explicit padding is ((top, bottom), (left, right)).
@@ -16,12 +16,16 @@ Padding = Literal["valid", "same", "same_lower", "full"] | tuple[Pair, Pair]
 
 @dataclass(frozen=True)
 class Window:
-    """A window over the height and width of a channels-last image."""
+    """A window over the height and width of a channels-last image.
+
+    With `ceil_mode`, a last window that starts within the image counts even if it overhangs.
+    """
 
     kernel: Pair
     strides: Pair = (1, 1)
     dilations: Pair = (1, 1)
     padding: Padding = "valid"
+    ceil_mode: bool = False
 
     def __post_init__(self) -> None:
         require(
@@ -45,6 +49,11 @@ class Window:
             padded = length + (2 * span - 2 if self.padding == "full" else 0)
         else:
             padded = length + sum(self.padding[axis])
+        if self.ceil_mode:
+            if not isinstance(length, int) or not isinstance(padded, int):
+                return UNKNOWN
+            before = 0 if isinstance(self.padding, str) else self.padding[axis][0]
+            padded = min(padded + stride - 1, length + before - 1 + span)
         if isinstance(padded, int):
             require(padded >= span, f"a window of {span} does not fit a length of {padded}")
         return (padded - span) // stride + 1
@@ -53,15 +62,18 @@ class Window:
         return self.output_length(height, 0), self.output_length(width, 1)
 
     def pads(self, height: int, width: int) -> tuple[Pair, Pair]:
-        """Explicit padding for an image of this size."""
-        if not isinstance(self.padding, str):
-            return self.padding
-        return self._implicit_pads(height, 0), self._implicit_pads(width, 1)
+        """Explicit padding for an image of this size, with any overhang."""
+        return self._pads(height, 0), self._pads(width, 1)
 
-    def _implicit_pads(self, length: int, axis: int) -> Pair:
+    def _pads(self, length: int, axis: int) -> Pair:
         count = self.output_length(length, axis)
         assert isinstance(count, int)
         total = max(0, (count - 1) * self.strides[axis] + self.span(axis) - length)
+        if not isinstance(self.padding, str):
+            before, after = self.padding[axis]
+            return before, max(after, total - before)
+        if self.padding == "valid":
+            return 0, total
         before = (total + 1) // 2 if self.padding == "same_lower" else total // 2
         return before, total - before
 

@@ -1,12 +1,16 @@
 """Computing ahead of time whatever does not depend on the inputs' values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from operator import is_
+from typing import Any
 
 import numpy as np
 
 from quantref.arithmetic import Arithmetic
-from quantref.graph import Graph, Node, Value, constant
-from quantref.ops.dynamic import Late, ShapeOf
+from quantref.graph import Graph, Node, Operator, Value, constant
+from quantref.graph.dims import Symbolic
+from quantref.ops.dynamic import Composite, Late, ShapeOf
 from quantref.ops.step import prepare
 from quantref.passes.engine import transform
 
@@ -21,6 +25,8 @@ def fold_node(node: Node, arithmetic: Arithmetic) -> Sequence[Value]:
         if len(attributes) < count:
             return node.outputs
         node = node.with_inputs(node.inputs[:-count], node.op.resolve(*attributes))
+    if isinstance(node.op, Composite):
+        return node.op.expand(*node.inputs)
     arrays = [value.data for value in node.inputs if value.data is not None]
     if len(arrays) < len(node.inputs):
         return node.outputs
@@ -41,4 +47,30 @@ def specialize(graph: Graph, shapes: Sequence[tuple[int, ...]], arithmetic: Arit
         Value(value.name, value.type.with_shape(shape))
         for value, shape in zip(graph.inputs, shapes, strict=True)
     ]
-    return transform(graph, lambda _, node: fold_node(node, arithmetic), inputs)
+    lengths = {
+        str(dim): length
+        for value, shape in zip(graph.inputs, shapes, strict=True)
+        for dim, length in zip(value.type.shape, shape, strict=True)
+        if isinstance(dim, Symbolic)
+    }
+
+    def visit(_: Node, node: Node) -> Sequence[Value]:
+        op = _substituted(node.op, lengths)
+        return fold_node(node if op is node.op else node.with_inputs(node.inputs, op), arithmetic)
+
+    return transform(graph, visit, inputs)
+
+
+def _substituted(attribute: Any, lengths: Mapping[str, int]) -> Any:
+    """An operator or attribute with numbers for its named dimensions; itself if it has none."""
+    if isinstance(attribute, Symbolic):
+        return attribute.substituted(lengths)
+    if isinstance(attribute, Operator):
+        names = [field.name for field in fields(attribute)]
+        old = tuple(getattr(attribute, name) for name in names)
+        new = _substituted(old, lengths)
+        return attribute if new is old else replace(attribute, **dict(zip(names, new, strict=True)))
+    if type(attribute) is tuple:
+        items = tuple(_substituted(item, lengths) for item in attribute)
+        return attribute if all(map(is_, items, attribute)) else items
+    return attribute
