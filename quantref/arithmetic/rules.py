@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from quantref.arithmetic.folding import Folding
+
 
 class Rounding(StrEnum):
     """How an accumulator times a multiplier becomes an integer."""
@@ -66,6 +68,8 @@ class Arithmetic:
     version: str
     rules: Mapping[str, Rule] = field(default_factory=dict)
     default: Rule = Rule()
+    # How quantize and dequantize pairs become integer operators; None computes them as written.
+    folding: Folding | None = None
 
     def rule(self, names: Iterable[str], dtype: np.dtype) -> Rule:
         """The rule for the first of `names` that has one."""

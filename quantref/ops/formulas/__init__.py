@@ -13,6 +13,7 @@ from quantref.graph import Node
 from quantref.ops.formulas.base import FORMULAS, Copy, Numbers, Real, is_copy, is_quantized
 from quantref.ops.formulas.product import OutputStage
 from quantref.ops.formulas.table import Table, as_table
+from quantref.ops.lookup import Lookup
 
 __all__ = ["Copy", "Numbers", "OutputStage", "Real", "Table", "numbers_for"]
 
@@ -23,6 +24,8 @@ for _module in iter_modules(__path__):
 
 def numbers_for(node: Node, rule: Rule) -> tuple[Numbers, bool]:
     """The node's numbers, and whether they are known to give the runtime's own integers."""
+    if isinstance(node.op, Lookup):
+        return Table(node.op.entries), node.op.verified
     if is_copy(node):
         return Copy(), True
     if not is_quantized(node):

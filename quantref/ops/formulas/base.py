@@ -10,6 +10,7 @@ from quantref.arithmetic import Quantizing, Rule, dequantize, quantize
 from quantref.arithmetic.dtypes import compute_dtype, integer_range
 from quantref.graph import Node, TensorType
 from quantref.ops.activation import LINEAR, Activation
+from quantref.ops.codes import Reinterpret
 
 
 class Numbers:
@@ -71,6 +72,8 @@ def is_quantized(node: Node) -> bool:
 
 def is_copy(node: Node) -> bool:
     """Whether the node moves data between tensors of one quantization, whatever its axis."""
+    if isinstance(node.op, Reinterpret):
+        return True
     if not node.op.moves_data:
         return False
     quants = [value.type.quant for value in (*node.inputs, *node.outputs)]
