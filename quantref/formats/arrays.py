@@ -8,13 +8,16 @@ import tempfile
 import threading
 import weakref
 import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
+from quantref.arithmetic.dtypes import is_float
 from quantref.errors import QuantrefError, require
-from quantref.formats.files import PathLike, reading
+from quantref.formats.files import PathLike, atomic_writer, reading
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 
@@ -100,3 +103,62 @@ def _read_npy(file: IO[bytes]) -> Array:
         return np.asarray(StoredArray(file, shape[::-1], dtype)).T
     stored = StoredArray(file, shape, dtype)
     return stored if size > _IN_MEMORY_BYTES else np.asarray(stored)
+
+
+@contextmanager
+def stack_writer(
+    path: PathLike, count: int
+) -> Iterator[Callable[[Mapping[str, np.ndarray]], None]]:
+    """A function that appends rows to `count` named arrays, which become a .npz or .npy file."""
+    suffix = Path(path).suffix.lower()
+    require(suffix in ARRAY_SUFFIXES, f"{path}: the name must end in .npz or .npy")
+    require(suffix == ".npz" or count == 1, f"{path}: {count} arrays need a .npz file")
+    stacks: dict[str, _Stack] = {}
+    with atomic_writer(path) as file, tempfile.TemporaryFile(dir=Path(path).parent) as spool:
+
+        def append(arrays: Mapping[str, np.ndarray]) -> None:
+            for name, array in arrays.items():
+                stacks.setdefault(name, _Stack(name, spool)).append(array)
+
+        yield append
+        if suffix == ".npy":
+            stacks.popitem()[1].write(file)
+            return
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, stack in stacks.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    stack.write(member)
+
+
+class _Stack:
+    """Arrays to be joined along their first axis. They wait in a file that others share."""
+
+    def __init__(self, name: str, spool: IO[bytes]) -> None:
+        self._name = name
+        self._spool = spool
+        self._spans: list[tuple[int, int]] = []
+        self._shape: tuple[int, ...] = ()
+
+    def append(self, array: np.ndarray) -> None:
+        array = np.atleast_1d(portable(array))
+        rows, *shape = self._shape or (0, *array.shape[1:])
+        if list(array.shape[1:]) != shape:
+            raise QuantrefError(
+                f"'{self._name}' changes shape between samples, so one file cannot hold it"
+            )
+        self._shape, self._dtype = (rows + len(array), *shape), array.dtype
+        self._spans.append((self._spool.tell(), self._spool.write(array.tobytes())))
+
+    def write(self, file: IO[bytes]) -> None:
+        header = {"descr": self._dtype.str, "fortran_order": False, "shape": self._shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        for offset, size in self._spans:
+            self._spool.seek(offset)
+            file.write(self._spool.read(size))
+
+
+def portable(array: np.ndarray) -> np.ndarray:
+    """The same values in a dtype that NumPy alone can read: int4 and bfloat16 are widened."""
+    if array.dtype.type.__module__ == "numpy":
+        return array
+    return array.astype(np.float32 if is_float(array.dtype) else np.int8)

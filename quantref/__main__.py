@@ -1,0 +1,3 @@
+from quantref.cli import main
+
+main()
