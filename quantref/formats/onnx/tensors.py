@@ -69,3 +69,8 @@ def _external_bytes(tensor: TensorProto, most: int, folder: Path) -> bytes:
             return file.read(length)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise QuantrefError(f"{where}, which cannot be read: {error}") from None
+
+
+def type_name(dtype: np.dtype) -> str:
+    """A dtype as operator schemas spell it."""
+    return f"tensor({TensorProto.DataType.Name(code_of(dtype)).lower()})"

@@ -1,0 +1,5 @@
+"""Reading and writing ONNX files."""
+
+from quantref.formats.onnx.reader import read
+
+__all__ = ["read"]

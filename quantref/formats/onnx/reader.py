@@ -1,0 +1,119 @@
+"""From the bytes of an ONNX file to a graph."""
+
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, ValueInfoProto, defs
+
+import quantref.formats.onnx.readers  # noqa: F401  (registers them)
+from quantref.errors import QuantrefError, require
+from quantref.formats.onnx.builder import Builder
+from quantref.formats.onnx.functions import Library, domain_of, opsets_of
+from quantref.formats.onnx.scope import Context, Scope
+from quantref.formats.onnx.tensors import dtype_of
+from quantref.graph import Dim, Graph, Node, Value, symbol, variable
+from quantref.ops.codes import Reinterpret
+from quantref.ops.movement import Identity
+from quantref.passes.engine import transform
+
+# The fields of a model that describe it, and that a rewritten file keeps.
+DESCRIPTION = ("doc_string", "domain", "model_version")
+
+# The start of the name given to a dimension that the file leaves without one.
+NAMELESS = "?"
+
+
+def read(data: bytes, folder: Path) -> Graph:
+    """The graph in an ONNX file. `folder` is where its external data may lie."""
+    model = _parse(data)
+    opsets = opsets_of(model.opset_import)
+    newest = defs.onnx_opset_version()
+    require(opsets.get("", 0) <= newest, f"its opset is newer than {newest}: upgrade onnx")
+    functions = {(domain_of(f.domain), f.name, f.overload): deepcopy(f) for f in model.functions}
+    library = Library(functions, Path(folder).absolute())
+    missing = library.unsupported(model.graph.node, opsets)
+    require(not missing, f"unsupported operators: {', '.join(missing)}")
+    # Old files list their weights among the inputs too.
+    stored = {tensor.name for tensor in model.graph.initializer}
+    inputs = [_input(info) for info in model.graph.input if info.name not in stored]
+    values = {value.name: value for value in inputs}
+    require(len(values) == len(inputs), "two inputs have one name")
+    with np.errstate(all="ignore"):
+        results = Scope(Context(library, opsets), Builder(), values).read_graph(model.graph)
+    outputs = [
+        _output(value, info.name) for value, info in zip(results, model.graph.output, strict=True)
+    ]
+    metadata = _metadata(model, opsets.get("", newest))
+    name = str(model.graph.name) or "main"
+    graph = Graph(inputs, outputs, name=name, format="onnx", metadata=metadata)
+    require(all(isinstance(name, str) for name in graph.values), "a name is not valid UTF-8")
+    return _with_quantized_inputs(graph)
+
+
+def _parse(data: bytes) -> ModelProto:
+    model = ModelProto()
+    try:
+        model.ParseFromString(data)
+    except (DecodeError, UnicodeDecodeError):
+        raise QuantrefError("this is not an ONNX file, or it is truncated or damaged") from None
+    require(model.graph.output, "this is not an ONNX model: it has no outputs")
+    require(model.opset_import, "the file names no opset: it is truncated or damaged")
+    return model
+
+
+def _input(info: ValueInfoProto) -> Value:
+    kind = info.type.WhichOneof("value")
+    require(info.name, "an input has no name")
+    require(kind == "tensor_type", f"input '{info.name}' is a {kind}; only tensors are supported")
+    tensor = info.type.tensor_type
+    require(tensor.HasField("shape"), f"input '{info.name}' has no rank: declare its shape")
+    shape: list[Dim] = []
+    for axis, dim in enumerate(tensor.shape.dim):
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            shape.append(dim.dim_value)
+        elif dim.dim_param in ("", "?", "None", "-1"):
+            shape.append(symbol(f"{NAMELESS}{info.name}.{axis}"))
+        else:
+            shape.append(symbol(str(dim.dim_param)))
+    try:
+        return variable(info.name, shape, dtype_of(tensor.elem_type))
+    except QuantrefError as error:
+        raise QuantrefError(f"input '{info.name}': {error}") from None
+
+
+def _output(value: Value, name: str) -> Value:
+    if value.name == name:
+        return value
+    return Node(Identity(), [value], [Value(name, value.type)]).output
+
+
+def _metadata(model: ModelProto, opset: int) -> dict[str, Any]:
+    declared = {
+        info.name: [dim.dim_param for dim in info.type.tensor_type.shape.dim]
+        for info in model.graph.output
+    }
+    description = {field: getattr(model, field) for field in DESCRIPTION}
+    return {
+        "user": {str(entry.key): str(entry.value) for entry in model.metadata_props},
+        "onnx": {"opset": opset, "description": description, "output_dims": declared},
+    }
+
+
+def _with_quantized_inputs(graph: Graph) -> Graph:
+    """Give an integer input the quantization that all of its users read it with."""
+    quantized = {}
+    for value in graph.inputs:
+        users = graph.users[value]
+        types = {node.output.type for node in users}
+        if len(types) == 1 and all(isinstance(node.op, Reinterpret) for node in users):
+            quantized[value] = Value(value.name, types.pop())
+    if not quantized:
+        return graph
+
+    def bypass(old: Node, new: Node) -> Value | None:
+        return new.inputs[0] if old.inputs and old.inputs[0] in quantized else None
+
+    return transform(graph, bypass, [quantized.get(value, value) for value in graph.inputs])
