@@ -1,0 +1,203 @@
+"""Statistics of a graph's tensors. They stream, and partial results add up."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from quantref.analysis.workers import Outputs, Workers
+from quantref.errors import require
+from quantref.formats.arrays import read_arrays
+from quantref.formats.files import PathLike, atomic_writer, reading
+from quantref.formats.samples import Feeds
+from quantref.graph import Graph, Value, make_node
+from quantref.ops.statistics import BINS, Summarize
+
+FILE_VERSION = 1
+AVERAGE_DECAY = 0.95
+MAX_CHANNELS = 16384
+
+
+@dataclass(frozen=True, eq=False)
+class TensorStatistics:
+    """`low`, `high` and `squares` have one entry for each index of the last axis, or else just one.
+
+    `counts` is the histogram that `Summarize` defines. `recent` holds the sums of each run's
+    minimum, maximum and weight, with older runs decayed.
+    """
+
+    low: np.ndarray
+    high: np.ndarray
+    squares: np.ndarray
+    rows: int
+    counts: np.ndarray | None = None
+    recent: np.ndarray | None = None
+
+    @property
+    def range(self) -> tuple[float, float]:
+        if not self.rows:
+            return 0.0, 0.0
+        return float(self.low.min()), float(self.high.max())
+
+    @property
+    def power(self) -> np.ndarray:
+        """The mean square of each channel."""
+        return self.squares / max(self.rows, 1)
+
+    def merge(self, later: TensorStatistics, later_runs: int) -> TensorStatistics:
+        require(self.low.shape == later.low.shape, "the statistics differ in their channels")
+        counts = recent = None
+        if self.counts is not None and later.counts is not None:
+            counts = self.counts + later.counts
+        if self.recent is not None and later.recent is not None:
+            recent = self.recent * AVERAGE_DECAY**later_runs + later.recent
+        low, high = np.minimum(self.low, later.low), np.maximum(self.high, later.high)
+        squares = self.squares + later.squares
+        return TensorStatistics(low, high, squares, self.rows + later.rows, counts, recent)
+
+    def clipped(self, low: ArrayLike, high: ArrayLike) -> TensorStatistics:
+        """With the extremes held to these bounds."""
+        return replace(self, low=np.clip(self.low, low, high), high=np.clip(self.high, low, high))
+
+    def scaled(self, factors: np.ndarray | float) -> TensorStatistics:
+        """For the tensor times positive factors. The histogram does not carry over."""
+        squares = self.squares * np.square(factors)
+        return TensorStatistics(self.low * factors, self.high * factors, squares, self.rows)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Statistics:
+    """What `count` runs showed of each float tensor. `model` is a digest of the graph that ran."""
+
+    model: str
+    count: int
+    tensors: Mapping[str, TensorStatistics]
+
+    def merge(self, later: Statistics) -> Statistics:
+        """The statistics of both sets of samples. Only the moving average minds their order."""
+        is_same = self.model == later.model and self.tensors.keys() == later.tensors.keys()
+        require(is_same, "statistics of different models cannot be merged")
+        merged = {
+            name: tensor.merge(later.tensors[name], later.count)
+            for name, tensor in self.tensors.items()
+        }
+        return Statistics(self.model, self.count + later.count, merged)
+
+    def save(self, path: PathLike) -> None:
+        """Write a .npz file: a JSON header, and each field's arrays end to end."""
+        tensors = self.tensors.values()
+        header = {
+            "version": FILE_VERSION,
+            "model": self.model,
+            "count": self.count,
+            "tensors": [[name, len(t.low), t.rows] for name, t in self.tensors.items()],
+        }
+        arrays: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
+        for field in ("low", "high", "squares", "counts", "recent"):
+            arrays[field] = np.concatenate([getattr(tensor, field) for tensor in tensors])
+        with atomic_writer(path) as file:
+            np.savez_compressed(file, **arrays)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Statistics:
+        stored = read_arrays(path)
+        with reading(path, "statistics"):
+            require(isinstance(stored, dict) and "header" in stored, "calibrate did not write it")
+            assert isinstance(stored, dict)
+            header = json.loads(np.asarray(stored["header"]).tobytes())
+            require(header["version"] == FILE_VERSION, f"it is not of version {FILE_VERSION}")
+            tensors = dict(_stored_tensors(header["tensors"], stored))
+            return cls(str(header["model"]), int(header["count"]), tensors)
+
+    def __repr__(self) -> str:
+        return f"<Statistics of {len(self.tensors)} tensors over {self.count} samples>"
+
+
+def _stored_tensors(
+    entries: list[Any], stored: Mapping[str, Any]
+) -> Iterator[tuple[str, TensorStatistics]]:
+    channels = np.array([entry[1] for entry in entries], np.int64)
+    require(np.all(channels > 0), "a tensor has no channels")
+    low, high, squares = (
+        np.split(np.asarray(stored[field], np.float64).reshape(channels.sum()), channels.cumsum())
+        for field in ("low", "high", "squares")
+    )
+    counts = np.asarray(stored["counts"], np.int64).reshape(len(entries), BINS)
+    recent = np.asarray(stored["recent"], np.float64).reshape(len(entries), 3)
+    require(counts.min() >= 0, "a histogram has a negative count")
+    for i, (name, _, rows) in enumerate(entries):
+        require(0 <= rows < 2**63 and not np.any(squares[i] < 0), f"'{name}' has a negative sum")
+        yield str(name), TensorStatistics(low[i], high[i], squares[i], rows, counts[i], recent[i])
+
+
+def fingerprint(graph: Graph) -> str:
+    digest = hashlib.sha256(str(graph).encode(errors="surrogatepass"))
+    for value in graph.values.values():
+        if value.data is not None:
+            digest.update(value.data.tobytes())
+    return digest.hexdigest()
+
+
+def collect(
+    graph: Graph,
+    feeds: Iterable[Feeds],
+    workers: Workers,
+    *,
+    names: Iterable[str] | None = None,
+    histograms: bool = True,
+    stage: str = "calibrating",
+) -> Statistics:
+    """Run the graph on every feed, and summarize its float32 activations, or only those named."""
+    wanted = graph.values if names is None else set(names)
+    values = [v for v in graph.activations if v.type.dtype == np.float32 and v.name in wanted]
+    require(values, "the model has no float32 tensors to calibrate")
+    summaries = [make_node(Summarize(_channels(v), histograms), [v]) for v in values]
+    probed = graph.replace(outputs=[output for node in summaries for output in node.outputs])
+    reduce = partial(_reduce_chunk, fingerprint(graph), [value.name for value in values])
+    total = None
+    with np.errstate(invalid="ignore"):
+        for part in workers.reduce_chunks(stage, [probed], feeds, reduce):
+            total = part if total is None else total.merge(part)
+    require(total is not None, "there are no samples: calibration needs at least one")
+    assert total is not None
+    return total
+
+
+def _channels(value: Value) -> int:
+    last = value.type.shape[-1] if value.type.rank else 1
+    return last if isinstance(last, int) and 0 < last <= MAX_CHANNELS else 1
+
+
+def _reduce_chunk(model: str, names: list[str], runs: Iterator[tuple[Outputs, ...]]) -> Statistics:
+    moments: list[list[np.ndarray]] = []
+    counts: list[np.ndarray] = []
+    for (outputs,) in runs:
+        arrays = list(outputs.values())
+        moments.append(arrays[::2])
+        counts = counts or [np.zeros(array.shape, np.int64) for array in arrays[1::2]]
+        for total, array in zip(counts, arrays[1::2], strict=True):
+            total += array
+    tensors = map(_tensor_statistics, zip(*moments, strict=True), counts)
+    return Statistics(model, len(moments), dict(zip(names, tensors, strict=True)))
+
+
+def _tensor_statistics(runs: tuple[np.ndarray, ...], counts: np.ndarray) -> TensorStatistics:
+    lows, highs, squares = np.stack(runs, axis=1, dtype=np.float64)
+    extremes = np.stack([lows.min(1), highs.max(1), np.ones(len(runs))])
+    weights = AVERAGE_DECAY ** np.arange(len(runs))[::-1]
+    is_filled = extremes[0] <= extremes[1]
+    return TensorStatistics(
+        lows.min(0),
+        highs.max(0),
+        squares.sum(0),
+        int(counts.sum()) // lows.shape[1],
+        counts if counts.size == BINS else None,
+        (extremes * weights)[:, is_filled].sum(1),
+    )

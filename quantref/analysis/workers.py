@@ -1,0 +1,102 @@
+"""Running a graph over many samples: in this process, or in chunks on an executor."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import TypeVar
+
+import numpy as np
+
+from quantref.formats.samples import Feeds
+from quantref.graph import Graph
+from quantref.runtime import Interpreter
+
+Progress = Callable[[str, int, int | None], None]
+Outputs = dict[str, np.ndarray]
+Result = TypeVar("Result")
+
+# Chunks are the same with and without an executor, so that float sums are too.
+CHUNK_SAMPLES = 32
+MAX_PENDING_CHUNKS = 16
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Where graphs run, and who hears of it: `progress(stage, done, total)`."""
+
+    backend: str = "cpu"
+    device: int | str | None = None
+    threads: int | None = None
+    executor: Executor | None = None
+    progress: Progress | None = None
+
+    def report(self, stage: str, done: int, total: int | None) -> None:
+        if self.progress is not None:
+            self.progress(stage, done, total)
+
+    def interpreter(self, graph: Graph) -> Interpreter:
+        return Interpreter(graph, self.backend, threads=self.threads, device=self.device)
+
+    def reduce_chunks(
+        self,
+        stage: str,
+        graphs: list[Graph],
+        feeds: Iterable[Feeds],
+        reduce: Callable[[Iterator[tuple[Outputs, ...]]], Result],
+    ) -> Iterator[Result]:
+        """`reduce` of the graphs' outputs for each chunk of samples, in order."""
+        total = len(feeds) if isinstance(feeds, Sized) else None
+        self.report(stage, 0, total)
+        if self.executor is not None:
+            yield from self._submit(self.executor, stage, total, graphs, iter(feeds), reduce)
+            return
+        interpreters = [self.interpreter(graph) for graph in graphs]
+
+        def results() -> Iterator[tuple[Outputs, ...]]:
+            for done, each in enumerate(feeds, 1):
+                yield tuple(interpreter.run(each) for interpreter in interpreters)
+                self.report(stage, done, total)
+
+        remaining = results()
+        for first in remaining:
+            yield reduce(chain([first], islice(remaining, CHUNK_SAMPLES - 1)))
+
+    def _submit(
+        self,
+        executor: Executor,
+        stage: str,
+        total: int | None,
+        graphs: list[Graph],
+        feeds: Iterator[Feeds],
+        reduce: Callable[[Iterator[tuple[Outputs, ...]]], Result],
+    ) -> Iterator[Result]:
+        # The executor supplies the parallelism, so each task takes one thread unless told.
+        remote = replace(self, threads=self.threads or 1, executor=None, progress=None)
+        pending: deque[tuple[int, Future[Result]]] = deque()
+        done = 0
+        try:
+            while (chunk := list(islice(feeds, CHUNK_SAMPLES))) or pending:
+                if chunk:
+                    task = _Task(remote, graphs, chunk)
+                    pending.append((len(chunk), executor.submit(_Task.run, task, reduce)))
+                if not chunk or len(pending) == MAX_PENDING_CHUNKS:
+                    count, future = pending.popleft()
+                    yield future.result()
+                    done += count
+                    self.report(stage, done, total)
+        finally:
+            for _, future in pending:
+                future.cancel()
+
+
+@dataclass(frozen=True)
+class _Task:
+    workers: Workers
+    graphs: list[Graph]
+    chunk: list[Feeds]
+
+    def run(self, reduce: Callable[[Iterator[tuple[Outputs, ...]]], Result]) -> Result:
+        [result] = self.workers.reduce_chunks("", self.graphs, self.chunk, reduce)
+        return result
