@@ -13,8 +13,12 @@ class Folding:
 
     # Operator names, each with the activation dtypes that it has an integer kernel for.
     kernels: Mapping[str, tuple[str, ...]]
+    # The data movement that a pair is copied across, to reach an operator. None is any.
+    crosses: tuple[str, ...] | None = None
     # Products that also sum in integers when their result stays float.
     float_results: tuple[str, ...] = ()
+    # Products that take an integer bias as it is, even if its scale is not that of their sums.
+    trusts_bias: tuple[str, ...] = ()
     # Whether an activation that clamps more than the quantization does can join the operator.
     fuses_activations: bool = True
     # Whether float weights between pairs become int8, with one scale.

@@ -1,0 +1,88 @@
+"""Means and softmax of 8-bit codes, with their division in float32."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from quantref.arithmetic import FloatRescale, Quantizing, Rule
+from quantref.arithmetic.dtypes import saturate
+from quantref.graph import Node
+from quantref.ops.activation import LINEAR
+from quantref.ops.formulas.base import Numbers, Real, formula, per_tensor
+from quantref.ops.formulas.reduction import RescaledSum
+from quantref.ops.formulas.softmax import distances, ordered_sum
+from quantref.ops.normalization import Softmax
+from quantref.ops.pooling import AveragePool2D
+from quantref.ops.reductions import Mean
+
+# The runtime scales its exponentials so that their sum stays e**5 below the largest float32.
+_SOFTMAX_HEADROOM = 5
+
+
+@dataclass(frozen=True, eq=False)
+class RatioSoftmax(Numbers):
+    """`saturate(even(exps * factor / total) + zero_point)`, all in float32, from left to right.
+
+    `exps` holds 256 values, indexed by `max - x`; the total adds them in order.
+    """
+
+    exps: np.ndarray
+    factor: np.float32
+    zero_point: int
+
+    def apply(self, node: Node, x: np.ndarray) -> np.ndarray:
+        assert isinstance(node.op, Softmax)
+        exps = self.exps[distances(x, node.op.axis)]
+        steps = exps * self.factor / ordered_sum(exps, node.op.axis)
+        return saturate(np.rint(steps) + self.zero_point, node.output.type.dtype)
+
+
+def _mean(node: Node, axes: tuple[int, ...]) -> RescaledSum | None:
+    params, x = per_tensor(node, widest=1), node.inputs[0].type
+    if params is None or not x.is_static:
+        return None
+    (x_scale, x_zero), (y_scale, y_zero) = params
+    count = math.prod(x.dims[axis] for axis in axes)
+    factor = np.asarray(x_scale / (y_scale * np.float32(count)))
+    if not np.isfinite(factor):
+        return None
+    return RescaledSum(
+        axes=axes, bias=-count * x_zero, rescale=FloatRescale(factor), zero_point=y_zero
+    )
+
+
+@formula("float-mean")
+def _float_mean(node: Node, rule: Rule) -> RescaledSum | None:
+    assert isinstance(node.op, Mean)
+    return _mean(node, node.op.distinct_axes(node.inputs[0].type.rank))
+
+
+@formula("float-average-pool")
+def _float_average_pool(node: Node, rule: Rule) -> RescaledSum | Real | None:
+    """A window over the whole image sums codes; any other sums real values."""
+    op, x = node.op, node.inputs[0].type
+    assert isinstance(op, AveragePool2D)
+    if per_tensor(node, widest=1) is None or not x.is_static:
+        return None
+    size = x.dims[1], x.dims[2]
+    is_global = op.window.kernel == size and not np.any(op.window.pads(*size))
+    if is_global and op.activation == LINEAR:
+        return _mean(node, (1, 2))
+    return Real(Quantizing.SHIFTED_EVEN)
+
+
+@formula("ratio-softmax")
+def _ratio_softmax(node: Node, rule: Rule) -> RatioSoftmax | None:
+    op, x = node.op, node.inputs[0].type
+    assert isinstance(op, Softmax)
+    params, length = per_tensor(node, widest=1), x.shape[op.axis]
+    if params is None or op.beta != 1 or not isinstance(length, int) or not length:
+        return None
+    (x_scale, _), (y_scale, y_zero) = params
+    share = np.finfo(np.float32).max / np.float32(length)
+    lift = (math.log(share) - _SOFTMAX_HEADROOM) / float(x_scale)
+    exps = np.exp((lift - np.arange(256)) * float(x_scale)).astype(np.float32)
+    factor = np.floor(1 / y_scale)
+    # The runtime's own result is undefined where this overflows.
+    return RatioSoftmax(exps, factor, y_zero) if np.isfinite(exps[0] * factor) else None
