@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from quantref.arithmetic.dtypes import integer_range
+
 
 @dataclass(frozen=True)
 class Activation:
@@ -19,7 +21,21 @@ class Activation:
             values = np.where(values < 0, values * self.slope, values)
         if (self.low, self.high) == (-math.inf, math.inf):
             return values
+        if values.dtype.kind in "iu":
+            # Limits that are floats would take the values through float64.
+            first, last = integer_range(values.dtype)
+            low, high = (int(min(max(limit, first), last)) for limit in (self.low, self.high))
+            return np.clip(values, low, high)
         return np.clip(values, self.low, self.high)
+
+    def then(self, outer: "Activation") -> "Activation | None":
+        """One activation that does this one and then `outer`, if there is a simple one."""
+        if self == LINEAR:
+            return outer
+        if outer.slope != 1:
+            return None
+        low, high = (min(max(limit, outer.low), outer.high) for limit in (self.low, self.high))
+        return Activation(low, high, self.slope)
 
     def __repr__(self) -> str:
         if self.slope != 1:

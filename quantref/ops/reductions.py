@@ -49,19 +49,31 @@ def _extremes(dtype: np.dtype) -> tuple[Any, Any]:
     return integer_range(dtype) if is_integer(dtype) else (-np.inf, np.inf)
 
 
-@operator
-class Sum(Reduction):
-    function = np.add
+class Summing(Reduction):
+    def sums(self, x: np.ndarray) -> np.ndarray:
+        """Floats add up in float64, so that the order of the terms hardly matters."""
+        dtype = np.float64 if x.dtype.kind == "f" else None
+        return x.sum(self.distinct_axes(x.ndim), dtype, keepdims=self.keep_dims)
 
 
 @operator
-class Mean(Reduction):
-    """Plain integers divide toward zero."""
+class Sum(Summing):
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        return self.sums(x).astype(x.dtype)
 
-    function = np.add
+
+@operator
+class Mean(Summing):
+    """Plain integers divide toward zero. `pooling` marks a global pool, which has its own rule."""
+
+    pooling: bool = False
+
+    def rule_names(self, *inputs: TensorType) -> tuple[str, ...]:
+        return ("GlobalAveragePool", "Mean") if self.pooling else ("Mean",)
 
     def compute(self, x: np.ndarray) -> np.ndarray:
-        return super().compute(x) / math.prod(x.shape[i] for i in self.distinct_axes(x.ndim))
+        count = math.prod(x.shape[axis] for axis in self.distinct_axes(x.ndim))
+        return (self.sums(x) / count).astype(x.dtype)
 
 
 @operator

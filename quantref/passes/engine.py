@@ -10,30 +10,38 @@ from quantref.graph import Graph, Node, Operator, State, Value
 from quantref.ops.movement import Identity
 
 Replacement = Value | Sequence[Value] | None
+Kinds = type[Operator] | tuple[type[Operator], ...]
 
 
 class Match:
     """A node of one of `ops`, whose leading inputs come from `operands` (None matches anything).
 
     An inner node matches only while nothing else uses its output, unless it is `shared`.
+    A node that `commutes` also matches with its inputs in reverse.
     """
 
     def __init__(
-        self,
-        ops: type[Operator] | tuple[type[Operator], ...],
-        *operands: Match | None,
-        shared: bool = False,
+        self, ops: Kinds, *operands: Match | None, shared: bool = False, commutes: bool = False
     ) -> None:
         self.ops = ops
         self.operands = operands
         self.shared = shared
+        self.commutes = commutes
 
     def nodes(self, node: Node, uses: Counter[Value]) -> list[Node] | None:
         """The matched nodes, this one first and then depth first."""
         if not isinstance(node.op, self.ops) or len(node.inputs) < len(self.operands):
             return None
+        found = self._with_operands(node, node.inputs, uses)
+        if found is None and self.commutes:
+            return self._with_operands(node, node.inputs[::-1], uses)
+        return found
+
+    def _with_operands(
+        self, node: Node, inputs: Sequence[Value], uses: Counter[Value]
+    ) -> list[Node] | None:
         found = [node]
-        for pattern, value in zip(self.operands, node.inputs, strict=False):
+        for pattern, value in zip(self.operands, inputs, strict=False):
             if pattern is None:
                 continue
             if value.producer is None or (uses[value] > 1 and not pattern.shared):
@@ -42,6 +50,27 @@ class Match:
             if inner is None:
                 return None
             found += inner
+        return found
+
+
+class Tree(Match):
+    """A node of one of `ops`, and up to `limit` nodes of the `inner` kinds that only it needs."""
+
+    def __init__(self, ops: Kinds, inner: Kinds, limit: int) -> None:
+        super().__init__(ops)
+        self.inner = inner
+        self.limit = limit
+
+    def nodes(self, node: Node, uses: Counter[Value]) -> list[Node] | None:
+        """The matched nodes, each before those that it reads."""
+        found = [node]
+        for user in found:
+            for value in user.inputs:
+                source = value.producer
+                if source is not None and uses[value] == 1 and isinstance(source.op, self.inner):
+                    found.append(source)
+            if len(found) > self.limit:
+                return None
         return found
 
 
@@ -59,26 +88,31 @@ def rule(pattern: Match) -> Callable[[Callable[..., Replacement]], RewriteRule]:
 def transform(
     graph: Graph, visit: Callable[[Node, Node], Replacement], inputs: Sequence[Value] | None = None
 ) -> Graph:
-    """Rebuild a graph in running order, optionally on other inputs.
+    """Rebuild a graph in running order, optionally on other inputs. Dead nodes drop out.
 
-    `visit(old, new)` sees each node and its copy on the rebuilt operands. It returns the values
-    that take the place of its outputs, or None to keep the copy. Outputs keep their names.
+    `visit(old, new)` sees each node and the same node on the rebuilt operands. It returns the
+    values that take the place of its outputs, or None to keep it. Outputs keep their names.
     """
-    rebuilt = dict(zip(graph.inputs, inputs or graph.inputs, strict=True))
+    rebuilt = {} if inputs is None else dict(zip(graph.inputs, inputs, strict=True))
     for old in graph.nodes:
-        new = old.with_inputs([rebuilt.get(value, value) for value in old.inputs])
+        new = old
+        if any(value in rebuilt for value in old.inputs):
+            new = old.with_inputs([rebuilt.get(value, value) for value in old.inputs])
         results = _as_values(visit(old, new)) or new.outputs
         for value, result in zip(old.outputs, results, strict=True):
-            rebuilt[value] = result if result.name else _named_like(value, result)
+            if result is not value:
+                rebuilt[value] = result if result.name else _named_like(value, result)
+    if not rebuilt:
+        return graph
 
     def result_for(value: Value) -> Value:
         result = rebuilt.get(value, value)
         if result.name != value.name:
-            rebuilt[value] = Node(Identity(), [result], [replace(value, type=result.type)]).output
+            rebuilt[value] = _renamed(result, value)
         return rebuilt.get(value, value)
 
     return graph.replace(
-        inputs=inputs or graph.inputs,
+        inputs=graph.inputs if inputs is None else inputs,
         outputs=[result_for(value) for value in graph.outputs],
         states=[State(state.variable, result_for(state.update)) for state in graph.states],
     )
@@ -96,35 +130,76 @@ def _named_like(original: Value, fresh: Value) -> Value:
     return fresh
 
 
+def _renamed(value: Value, original: Value) -> Value:
+    if value.data is not None:
+        return replace(value, name=original.name, synthetic=original.synthetic)
+    return Node(Identity(), [value], [replace(original, type=value.type)]).output
+
+
+class _Uses:
+    """How often each value is read, by the nodes rebuilt so far and by those still to come."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.counts: Counter[Value] = Counter()
+        self._live: set[Node] = set()
+        self._original = Counter(value for node in graph.nodes for value in node.inputs)
+        self._original.update([*graph.outputs, *(state.update for state in graph.states)])
+
+    def enter(self, old: Node, new: Node) -> None:
+        """`new` stands for `old`, whose reads are counted already."""
+        self._live.add(new)
+        for before, after in zip(old.outputs, new.outputs, strict=True):
+            self.counts[after] = self._original[before]
+
+    def replace(self, values: Sequence[Value], replacements: Sequence[Value]) -> None:
+        """The readers still to come of each value go to its replacement."""
+        moved = [self.counts.pop(value, 0) for value in values]
+        pending = [value for value, count in zip(replacements, moved, strict=True) if count]
+        for replacement, count in zip(replacements, moved, strict=True):
+            self.counts[replacement] += count
+        while pending:
+            node = pending.pop().producer
+            if node is not None and node not in self._live:
+                self._live.add(node)
+                self.counts.update(node.inputs)
+                pending += node.inputs
+        pending = list(values)
+        while pending:
+            node = pending.pop().producer
+            if node in self._live and not any(self.counts[value] for value in node.outputs):
+                self._live.remove(node)
+                self.counts.subtract(node.inputs)
+                pending += node.inputs
+
+    def is_live(self, node: Node) -> bool:
+        return node in self._live
+
+
 def rewrite(graph: Graph, rules: Iterable[RewriteRule]) -> Graph:
     """Apply the first rule that accepts each node, and then the rules again to what it built."""
     rules = list(rules)
     by_root: dict[type[Operator], list[RewriteRule]] = {}
-    results = {*graph.outputs, *(state.update for state in graph.states)}
-    uses: Counter[Value] = Counter()
+    uses = _Uses(graph)
 
     def attempt(node: Node) -> Sequence[Value] | None:
         kind = type(node.op)
         if kind not in by_root:
             by_root[kind] = [each for each in rules if issubclass(kind, each.pattern.ops)]
         for candidate in by_root[kind]:
-            nodes = candidate.pattern.nodes(node, uses)
+            nodes = candidate.pattern.nodes(node, uses.counts)
             if nodes is not None and (built := _as_values(candidate.build(*nodes))):
                 return built
         return None
 
     def visit(old: Node, new: Node) -> Sequence[Value]:
+        uses.enter(old, new)
         values: Sequence[Value] = new.outputs
         node: Node | None = new
         while node is not None and (built := attempt(node)):
-            values = built
             root = built[0].producer
-            is_fresh = root is not None and root.outputs == tuple(built) and built[0] not in uses
-            node = root if is_fresh else None
-        for before, after in zip(old.outputs, values, strict=True):
-            # A value that was there already loses this node as a user, and gains its users.
-            inherited = len(graph.users[before]) + (before in results)
-            uses[after] = max(uses[after] - 1, 0) + inherited
+            is_fresh = root is not None and root.outputs == tuple(built) and not uses.is_live(root)
+            uses.replace(values, built)
+            values, node = built, root if is_fresh else None
         return values
 
     return transform(graph, visit)

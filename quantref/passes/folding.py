@@ -12,7 +12,7 @@ from quantref.graph import Graph, Node, Operator, Value, constant
 from quantref.graph.dims import Symbolic
 from quantref.ops.dynamic import Composite, Late, ShapeOf
 from quantref.ops.step import prepare
-from quantref.passes.engine import transform
+from quantref.passes.engine import Match, RewriteRule, rule, transform
 
 
 def fold_node(node: Node, arithmetic: Arithmetic) -> Sequence[Value]:
@@ -35,6 +35,15 @@ def fold_node(node: Node, arithmetic: Arithmetic) -> Sequence[Value]:
         constant(result, value.type.quant)
         for result, value in zip(results, node.outputs, strict=True)
     ]
+
+
+def folding_rule(arithmetic: Arithmetic) -> RewriteRule:
+    @rule(Match(Operator))
+    def fold(node: Node) -> Sequence[Value] | None:
+        folded = fold_node(node, arithmetic)
+        return None if folded is node.outputs else folded
+
+    return fold
 
 
 def fold_constants(graph: Graph, arithmetic: Arithmetic) -> Graph:

@@ -2,9 +2,18 @@
 
 from quantref.arithmetic import Arithmetic
 from quantref.graph import Graph
-from quantref.passes.folding import fold_constants
+from quantref.passes import views
+from quantref.passes.engine import rewrite
+from quantref.passes.folding import folding_rule
+from quantref.passes.fusion import batch_norm_to_affine, fusion_rules
+from quantref.passes.idioms import IDIOMS
+from quantref.passes.layout import propagate_layout
 
 
 def optimize(graph: Graph, arithmetic: Arithmetic) -> Graph:
     """A faster graph with the same inputs and outputs. Shapes may be symbolic."""
-    return fold_constants(graph, arithmetic)
+    removals = [views.remove_identity, views.remove_unchanged_shape, views.merge_views]
+    graph = rewrite(graph, [folding_rule(arithmetic), *removals, batch_norm_to_affine])
+    graph = propagate_layout(graph)
+    transposes = [views.merge_transposes, views.transpose_to_view]
+    return rewrite(graph, [*removals, *transposes, *IDIOMS, *fusion_rules(arithmetic)])
