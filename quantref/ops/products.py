@@ -177,9 +177,13 @@ class ConvTranspose2D(Product):
 
 @operator
 class Dense(Product):
-    """`x @ w.T + bias` over the last axis of x; w is [units, features]."""
+    """`x @ w.T + bias` over the last axis of x; w is [units, features].
+
+    `asymmetric_inputs` tells a runtime how to quantize a float x that meets 8-bit weights.
+    """
 
     activation: Activation = LINEAR
+    asymmetric_inputs: bool = False
 
     def shape(self, x: TensorType, w: TensorType) -> Shape:
         require(x.rank >= 1 and w.rank == 2, "the weights must be a matrix, the input no scalar")
@@ -197,6 +201,7 @@ class MatMul(Product):
     transpose_a: bool = False
     transpose_b: bool = False
     activation: Activation = LINEAR
+    asymmetric_inputs: bool = False
 
     def channel_axis(self, w: TensorType) -> int:
         return w.rank - (2 if self.transpose_b else 1)

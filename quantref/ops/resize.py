@@ -24,8 +24,8 @@ Nearest = Literal["floor", "ceil", "half_up", "half_down", "floor_epsilon"]
 _NEAREST: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "floor": np.floor,
     "ceil": np.ceil,
-    "half_up": lambda position: np.floor(position + 0.5),
-    "half_down": lambda position: np.ceil(position - 0.5),
+    "half_up": lambda position: np.floor(position) + (position % 1 >= 0.5),
+    "half_down": lambda position: np.floor(position) + (position % 1 > 0.5),
     "floor_epsilon": lambda position: np.floor(position + 1e-5),
 }
 

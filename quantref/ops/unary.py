@@ -29,7 +29,9 @@ class Predicate(Unary):
 
 
 def erf(x: np.ndarray) -> np.ndarray:
-    from scipy import special  # slow to import
+    if np.size(x) <= 1024:  # enough for a table, and spares SciPy's slow import
+        return np.vectorize(math.erf, otypes=[x.dtype])(x)
+    from scipy import special
 
     return special.erf(x)
 

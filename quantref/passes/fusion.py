@@ -104,9 +104,9 @@ def fold_into_product(node: Node, product: Node) -> Value | None:
         return None
     x, w, *bias = product.inputs
     fused, operand = replace(op, activation=node.op.activation), other_operand(node, product)
-    if isinstance(node.op, Add) and not bias and operand.type.is_static:
-        if operand.type.shape == product.output.type.shape[-1:]:
-            return rebuilt(product, fused, x, w, operand)
+    is_vector = operand.type.is_static and operand.type.shape == product.output.type.shape[-1:]
+    if isinstance(node.op, Add) and is_vector and not bias:
+        return rebuilt(product, fused, x, w, operand)
     vector = _per_channel(operand, product)
     offsets = bias[0].data if bias else np.float32(0)
     if vector is None or offsets is None:
@@ -133,7 +133,8 @@ def fold_pad(conv: Node, pad: Node) -> Value | None:
 
 @rule(Match(Conv2D, Match(Transpose, Match(Pad))))
 def fold_channels_first_pad(conv: Node, transpose: Node, pad: Node) -> Value | None:
-    assert isinstance(pad.op, Pad) and isinstance(transpose.op, Transpose)
+    assert isinstance(pad.op, Pad)
+    assert isinstance(transpose.op, Transpose)
     if not only_moves(transpose):
         return None
     perm = transpose.op.perm
@@ -141,7 +142,8 @@ def fold_channels_first_pad(conv: Node, transpose: Node, pad: Node) -> Value | N
 
 
 def _padded_conv(conv: Node, pad: Node, x: Value, pads: Any) -> Value | None:
-    assert isinstance(conv.op, Conv2D) and isinstance(pad.op, Pad)
+    assert isinstance(conv.op, Conv2D)
+    assert isinstance(pad.op, Pad)
     if pad.op.mode != "constant" or not only_moves(pad):
         return None
     if not all(_is_zero(fill) and fill.type.quant == x.type.quant for fill in pad.inputs[1:]):
@@ -180,7 +182,8 @@ def _transpose_flag(side: int, flag: str) -> RewriteRule:
     @rule(Match(MatMul, *[None] * side, Match(Transpose)))
     def fold_transpose(node: Node, transpose: Node) -> Value | None:
         """The flag takes over moving the innermost axis, which is the costly part."""
-        assert isinstance(node.op, MatMul) and isinstance(transpose.op, Transpose)
+        assert isinstance(node.op, MatMul)
+        assert isinstance(transpose.op, Transpose)
         rank = len(transpose.op.perm)
         if inverse(transpose.op.perm)[-1] != rank - 2 or not only_moves(transpose):
             return None
@@ -188,7 +191,8 @@ def _transpose_flag(side: int, flag: str) -> RewriteRule:
             return None
         inputs = list(node.inputs)
         inputs[side] = transposed(transpose.output, (*range(rank - 2), rank - 1, rank - 2))
-        return rebuilt(node, replace(node.op, **{flag: not getattr(node.op, flag)}), *inputs)
+        flipped: dict[str, Any] = {flag: not getattr(node.op, flag)}
+        return rebuilt(node, replace(node.op, **flipped), *inputs)
 
     return fold_transpose
 

@@ -179,9 +179,7 @@ def _permuted(op: Any, perm: Perm) -> Operator:
         return replace(op, axes=tuple(perm[axis] for axis in axes))
     if isinstance(op, Reduction | LayerNorm):
         return replace(op, axes=tuple(sorted(perm[axis] for axis in op.axes)))
-    if isinstance(op, Concatenate | Split | ArgExtreme | AlongAxis):
-        return replace(op, axis=perm[op.axis])  # type: ignore[call-arg]
-    return op
+    return op if isinstance(op, _ELEMENTWISE) else replace(op, axis=perm[op.axis])
 
 
 def _view_order(before: Sequence[Any], after: Sequence[Any], perm: Perm) -> Perm | None:
