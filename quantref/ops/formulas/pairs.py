@@ -1,9 +1,20 @@
 """The 16-bit saturation of processors that multiply unsigned by signed bytes two at a time."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from quantref.graph import Node
+from quantref.ops.formulas.base import Numbers
 from quantref.ops.products import Conv2D, Dense, MatMul
+
+
+@dataclass(frozen=True)
+class SaturatedSums(Numbers):
+    """A product of plain integers, with the error of `pair_error`."""
+
+    def apply(self, node: Node, x: np.ndarray, w: np.ndarray, *bias: np.ndarray) -> np.ndarray:
+        return node.op.compute(x, w, *bias) + pair_error(node, x, w)
 
 
 def saturates_pairs(node: Node) -> bool:
