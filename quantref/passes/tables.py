@@ -32,6 +32,11 @@ def fuse_tables(graph: Graph, arithmetic: Arithmetic) -> Graph:
     """
     functions: dict[Value, _Function] = {}
     rebuilt: dict[Value, Value] = {}
+    outputs = set(graph.outputs)
+
+    def is_traced(variables: list[Value], source: Value) -> bool:
+        """A table would save no step here, and hide the operator's own numbers from a dump."""
+        return all(v in outputs and _holds_bytes(v) for v in variables if v is not source)
 
     def visit(old: Node, new: Node) -> Value | None:
         if not isinstance(old.op, Unary | Binary):
@@ -43,8 +48,7 @@ def fuse_tables(graph: Graph, arithmetic: Arithmetic) -> Graph:
         if function is None:
             return None
         functions[old.output] = function
-        is_single = isinstance(old.op, Unary) and variables == [function.source]
-        if is_single or not _holds_bytes(old.output):
+        if not _holds_bytes(old.output) or is_traced(variables, function.source):
             return None
         kind = old.output.type
         lookup = Lookup(function.entries.tobytes(), kind.dtype.name, function.verified)
