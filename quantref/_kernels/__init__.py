@@ -1,1 +1,4 @@
-"""Compiled kernels."""
+"""Compiled kernels. `kernel.pxd` has their contract, and `program.pyx` runs them."""
+
+# A kernel's address, and the bytes of its argument struct.
+Kernel = tuple[int, bytes]

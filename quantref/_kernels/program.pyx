@@ -1,0 +1,396 @@
+"""Runs a flat list of kernel calls without the GIL, in one parallel region."""
+
+import os
+
+import numpy as np
+
+from quantref.errors import QuantrefError
+
+cimport numpy as cnp
+from cpython.ref cimport PyObject, Py_INCREF
+from cython.parallel cimport parallel, prange, threadid
+from libc.stdlib cimport calloc, free
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, nanosleep, timespec
+
+from quantref._kernels.kernel cimport MAX_TENSORS, Call, KernelFunction
+
+cnp.import_array()
+
+cdef extern from "cpu.h" nogil:
+    int team_size()
+    void spin_pause()
+
+cdef extern from "<sched.h>" nogil:
+    int sched_yield()
+
+cdef extern from * nogil:
+    enum:
+        ACQUIRE "__ATOMIC_ACQUIRE"
+        RELEASE "__ATOMIC_RELEASE"
+    long atomic_load "__atomic_load_n"(long* p, int order)
+    void atomic_store "__atomic_store_n"(long* p, long value, int order)
+    long atomic_add "__atomic_add_fetch"(long* p, long value, int order)
+
+# An operand lies at an offset from a base: address zero, the arena, an input or an output.
+cdef enum:
+    ARENA = 1
+    FIRST_INPUT = 2
+
+cdef enum:
+    CACHE_LINE = 64
+    SPINS_BEFORE_YIELD = 200
+    SPINS_BEFORE_SLEEP = 5000
+
+
+cdef struct Instruction:
+    KernelFunction function  # NULL for a Python callable
+    const void* args
+    PyObject* label
+    Py_ssize_t tasks
+    bint is_parallel
+    int operand_count
+    Py_ssize_t* operands  # pairs of base and offset
+
+
+cdef struct Run:
+    const Instruction* instructions
+    Py_ssize_t count
+    char** bases
+    char* scratch
+    Py_ssize_t scratch_bytes
+    double* finish_times  # or NULL
+    PyObject* errors
+    long stopped
+    char padding[CACHE_LINE]  # keeps the barrier's traffic away from the fields above
+    long arrivals
+    char more_padding[CACHE_LINE]
+
+
+# OpenMP's threads do not survive a fork, and a child that waits for them hangs.
+cdef bint forked = False
+
+
+def _after_fork():
+    global forked
+    forked = True
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+cdef double now() noexcept nogil:
+    cdef timespec time
+    clock_gettime(CLOCK_MONOTONIC, &time)
+    return time.tv_sec + 1e-9 * time.tv_nsec
+
+
+cdef inline void barrier(Run* run, long awaited) noexcept nogil:
+    """OpenMP's own barrier makes a system call, which costs more than a small layer."""
+    cdef long spins = 0
+    cdef timespec nap = timespec(0, 20_000)
+    atomic_add(&run.arrivals, 1, RELEASE)
+    while atomic_load(&run.arrivals, ACQUIRE) < awaited:
+        spins += 1
+        if spins < SPINS_BEFORE_YIELD:
+            spin_pause()
+        elif spins < SPINS_BEFORE_SLEEP:
+            sched_yield()
+        else:
+            nanosleep(&nap, NULL)
+
+
+cdef inline char* address(const Run* run, const Instruction* instruction, int i) noexcept nogil:
+    return <char*>(<size_t>run.bases[instruction.operands[2 * i]] + instruction.operands[2 * i + 1])
+
+
+cdef void call_python(Run* run, const Instruction* instruction) noexcept with gil:
+    cdef int i
+    try:
+        addresses = [<size_t>address(run, instruction, i) for i in range(instruction.operand_count)]
+        (<object>instruction.args)(addresses)
+    except BaseException as error:
+        (<list>run.errors).append(error)
+        atomic_store(&run.stopped, True, RELEASE)
+
+
+cdef void report_bad_index(Run* run, const Instruction* instruction) noexcept with gil:
+    (<list>run.errors).append(QuantrefError(f"{<object>instruction.label}: an index is out of range"))
+    atomic_store(&run.stopped, True, RELEASE)
+
+
+cdef void execute(Run* run, int thread, int threads) noexcept nogil:
+    """One thread's share of every instruction. Thread 0 runs the serial ones."""
+    cdef const Instruction* instruction
+    cdef Call call
+    cdef Py_ssize_t index
+    cdef int i
+    cdef long awaited = 0
+    cdef bint was_parallel = False
+    call.scratch = run.scratch + thread * run.scratch_bytes
+    call.out_of_range = False
+    for index in range(run.count):
+        instruction = &run.instructions[index]
+        if threads > 1 and index > 0 and (was_parallel or instruction.is_parallel):
+            awaited += threads
+            barrier(run, awaited)
+        was_parallel = instruction.is_parallel
+        if atomic_load(&run.stopped, ACQUIRE) or (thread > 0 and not instruction.is_parallel):
+            continue
+        if instruction.function == NULL:
+            call_python(run, instruction)
+        else:
+            call.args = instruction.args
+            call.first = 0
+            call.last = instruction.tasks
+            if instruction.is_parallel and threads > 1:
+                call.first = instruction.tasks * thread // threads
+                call.last = instruction.tasks * (thread + 1) // threads
+            for i in range(instruction.operand_count):
+                call.tensors[i] = address(run, instruction, i)
+            if call.first < call.last:
+                instruction.function(&call)
+            if call.out_of_range:
+                report_bad_index(run, instruction)
+        if run.finish_times != NULL and thread == 0:
+            run.finish_times[index + 1] = now()
+
+
+cdef void* allocate(size_t count, size_t size) except NULL:
+    cdef void* memory = calloc(count + 1, size)
+    if memory == NULL:
+        raise MemoryError
+    return memory
+
+
+def view(size_t address, Py_ssize_t size):
+    """The bytes of an operand, for a Python instruction to use while it runs."""
+    return cnp.PyArray_SimpleNewFromData(1, <cnp.npy_intp*>&size, cnp.NPY_UINT8, <void*>address)
+
+
+cdef class Signature:
+    """The name, dtype and shape of an input or output."""
+
+    cdef str name
+    cdef cnp.dtype dtype
+    cdef int rank
+    cdef cnp.npy_intp shape[64]
+
+    def __init__(self, str name, cnp.dtype dtype, tuple shape):
+        if len(shape) > 64:
+            raise ValueError("NumPy has at most 64 dimensions")
+        self.name = name
+        self.dtype = dtype
+        self.rank = len(shape)
+        for axis in range(self.rank):
+            self.shape[axis] = shape[axis]
+
+    cdef bint fits(self, given):
+        if not cnp.PyArray_CheckExact(given):
+            return False
+        cdef cnp.ndarray array = given
+        if array.ndim != self.rank or not cnp.PyArray_ISCARRAY_RO(array):
+            return False
+        for axis in range(self.rank):
+            if array.shape[axis] != self.shape[axis]:
+                return False
+        return array.descr is self.dtype or cnp.PyArray_EquivTypes(array.descr, self.dtype)
+
+    cdef cnp.ndarray allocate(self):
+        Py_INCREF(self.dtype)  # PyArray_Empty steals a reference
+        return empty_array(self.rank, self.shape, self.dtype, False)
+
+
+cdef extern from "numpy/arrayobject.h":
+    object empty_array "PyArray_Empty"(int rank, cnp.npy_intp* shape, cnp.dtype dtype, int fortran)
+
+
+cdef class Program:
+    """Instructions are (label, kernel or callable, operands, tasks, is_parallel).
+
+    An operand is a constant array, or a pair of base and offset.
+    `workspaces` is a pool that programs may share: a call in progress takes one array from it.
+    """
+
+    cdef Instruction* instructions
+    cdef Py_ssize_t count
+    cdef list source  # keeps alive all that the instructions point to
+    cdef list inputs
+    cdef list outputs
+    cdef list workspaces
+    cdef Py_ssize_t arena_bytes
+    cdef Py_ssize_t scratch_bytes
+    cdef int threads
+    cdef bint is_parallel
+
+    def __init__(self, list instructions, list inputs, list outputs, Py_ssize_t arena_bytes,
+                 Py_ssize_t scratch_bytes, int threads, list workspaces):
+        cdef Instruction* instruction
+        self.source = instructions
+        self.inputs = [Signature(*fields) for fields in inputs]
+        self.outputs = [Signature(*fields) for fields in outputs]
+        self.workspaces = workspaces
+        self.arena_bytes = whole_lines(arena_bytes)
+        self.scratch_bytes = whole_lines(scratch_bytes)
+        self.threads = threads
+        self.instructions = <Instruction*>allocate(len(instructions), sizeof(Instruction))
+        for label, work, operands, tasks, is_parallel in instructions:
+            instruction = &self.instructions[self.count]
+            self.count += 1
+            if callable(work):
+                instruction.args = <PyObject*>work
+            elif len(operands) > MAX_TENSORS:
+                raise ValueError("a kernel has too many operands")
+            else:
+                instruction.function = <KernelFunction><size_t>work[0]
+                instruction.args = <const char*><bytes>work[1]
+            instruction.label = <PyObject*>label
+            instruction.tasks = tasks
+            instruction.is_parallel = is_parallel
+            instruction.operand_count = len(operands)
+            instruction.operands = <Py_ssize_t*>allocate(2 * len(operands), sizeof(Py_ssize_t))
+            for i, operand in enumerate(operands):
+                if isinstance(operand, np.ndarray):
+                    operand = 0, <size_t>cnp.PyArray_BYTES(operand)
+                base, offset = operand
+                instruction.operands[2 * i] = base
+                instruction.operands[2 * i + 1] = offset
+            self.is_parallel |= instruction.is_parallel
+
+    def __dealloc__(self):
+        for index in range(self.count):
+            free(self.instructions[index].operands)
+        free(self.instructions)
+
+    def run(self, list inputs, double[::1] finish_times=None):
+        """The outputs. `finish_times` receives the start, then the end of each instruction."""
+        if not self.accepts(inputs):
+            raise ValueError("the inputs do not fit this program")
+        if finish_times is None:
+            return self.run_one(inputs, NULL)
+        if finish_times.shape[0] <= self.count:
+            raise ValueError("finish_times is too short")
+        return self.run_one(inputs, &finish_times[0])
+
+    def try_run(self, given):
+        """The outputs by name, or None unless `given` is just what the kernels read."""
+        cdef list inputs = self.as_inputs(given)
+        if inputs is None:
+            return None
+        return self.named(self.run_one(inputs, NULL))
+
+    def run_each(self, list batch):
+        """The outputs for each list of inputs. Every thread takes whole runs."""
+        cdef Py_ssize_t item, size = len(batch), base_count = self.base_count()
+        cdef int threads = 1 if forked else min(self.threads, size)
+        if threads < 2:
+            return [self.run(inputs) for inputs in batch]
+        cdef Py_ssize_t share = self.arena_bytes + self.scratch_bytes
+        cdef Py_ssize_t table_bytes = whole_lines(size * base_count * sizeof(char*))
+        cdef cnp.ndarray workspace = self.take_workspace(table_bytes + threads * share)
+        cdef char** bases = <char**>aligned(workspace)
+        cdef char* shares = <char*>bases + table_bytes
+        cdef list errors = [], results = []
+        cdef Run template = self.new_run(errors)
+        for item in range(size):
+            if not self.accepts(batch[item]):
+                raise ValueError("the inputs do not fit this program")
+            results.append(self.bind(batch[item], bases + item * base_count))
+        for item in prange(size, nogil=True, num_threads=threads, schedule="guided"):
+            run_alone(&template, bases + item * base_count, shares + threadid() * share,
+                      self.arena_bytes)
+        self.workspaces.append(workspace)
+        if errors:
+            raise errors[0]
+        return results
+
+    cdef list as_inputs(self, given):
+        cdef list inputs = [given]
+        if type(given) is dict and len(<dict>given) == len(self.inputs):
+            inputs = [(<dict>given).get((<Signature>each).name) for each in self.inputs]
+        return inputs if self.accepts(inputs) else None
+
+    cdef dict named(self, list outputs):
+        return {(<Signature>self.outputs[i]).name: outputs[i] for i in range(len(outputs))}
+
+    cdef bint accepts(self, list inputs):
+        if len(inputs) != len(self.inputs):
+            return False
+        for i in range(len(inputs)):
+            if not (<Signature>self.inputs[i]).fits(inputs[i]):
+                return False
+        return True
+
+    cdef Py_ssize_t base_count(self):
+        return FIRST_INPUT + len(self.inputs) + len(self.outputs)
+
+    cdef list bind(self, list inputs, char** bases):
+        """Allocate the outputs, and note where they and the inputs lie."""
+        cdef list outputs = [(<Signature>each).allocate() for each in self.outputs]
+        bases[0] = NULL
+        for i in range(len(inputs)):
+            bases[FIRST_INPUT + i] = cnp.PyArray_BYTES(inputs[i])
+        for i in range(len(outputs)):
+            bases[FIRST_INPUT + len(inputs) + i] = cnp.PyArray_BYTES(outputs[i])
+        return outputs
+
+    cdef cnp.ndarray take_workspace(self, Py_ssize_t size):
+        cdef cnp.ndarray workspace
+        if self.workspaces:
+            workspace = self.workspaces.pop()
+            if workspace.shape[0] >= size + CACHE_LINE:
+                return workspace
+        return np.zeros(size + CACHE_LINE, np.uint8)
+
+    cdef Run new_run(self, list errors):
+        cdef Run run
+        run.instructions = self.instructions
+        run.count = self.count
+        run.scratch_bytes = self.scratch_bytes
+        run.finish_times = NULL
+        run.errors = <PyObject*>errors
+        run.stopped = False
+        run.arrivals = 0
+        return run
+
+    cdef list run_one(self, list inputs, double* finish_times):
+        cdef int threads = self.threads if self.is_parallel and not forked else 1
+        cdef Py_ssize_t table_bytes = whole_lines(self.base_count() * sizeof(char*))
+        cdef cnp.ndarray workspace = self.take_workspace(
+            table_bytes + self.arena_bytes + threads * self.scratch_bytes
+        )
+        cdef list errors = []
+        cdef Run run = self.new_run(errors)
+        run.bases = <char**>aligned(workspace)
+        cdef list outputs = self.bind(inputs, run.bases)
+        run.bases[ARENA] = <char*>run.bases + table_bytes
+        run.scratch = run.bases[ARENA] + self.arena_bytes
+        run.finish_times = finish_times
+        if finish_times != NULL:
+            finish_times[0] = now()
+        if threads == 1:
+            with nogil:
+                execute(&run, 0, 1)
+        else:
+            with nogil, parallel(num_threads=threads):
+                execute(&run, threadid(), team_size())
+        self.workspaces.append(workspace)
+        if errors:
+            raise errors[0]
+        return outputs
+
+
+cdef void run_alone(const Run* template, char** bases, char* memory,
+                    Py_ssize_t arena_bytes) noexcept nogil:
+    cdef Run run = template[0]
+    run.bases = bases
+    run.bases[ARENA] = memory
+    run.scratch = memory + arena_bytes
+    execute(&run, 0, 1)
+
+
+cdef inline Py_ssize_t whole_lines(Py_ssize_t size) noexcept:
+    return (size + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE
+
+
+cdef inline char* aligned(cnp.ndarray array) noexcept:
+    return <char*>whole_lines(<Py_ssize_t>cnp.PyArray_BYTES(array))

@@ -1,0 +1,188 @@
+"""Convolutions, dense layers and matrix products.
+
+Each task copies a band of input rows into scratch (staging.pxi). For every panel of output
+channels, the tile loop sums products (tile.pxi.tp), and the output stage turns the sums into
+results (output_stage.pxi). `quantref.runtime.cpu.products` packs the weights and plans the bands.
+"""
+
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy, memset
+
+from quantref._kernels.kernel cimport Call, bind
+from quantref._kernels.simd cimport *
+
+cdef enum:
+    PANEL_LANES = 2 * LANES
+    CHUNK = 48  # pixels whose sums wait for the output stage at a time
+
+include "output_stage.pxi"
+include "tile.pxi"
+include "staging.pxi"
+
+
+cdef struct Panel:
+    int64_t column  # its first output channel
+    int64_t vectors  # 1 or 2
+    int64_t source  # where its group's channels start in a staged pixel
+    int64_t first_tap
+    int64_t tap_count
+    int64_t weights  # an offset in bytes
+
+
+cdef struct Layer:
+    Image image
+    Stage stage
+    Kind kind
+    Py_ssize_t out_height
+    Py_ssize_t out_width
+    Py_ssize_t band_height  # in output rows
+    Py_ssize_t bands
+    Py_ssize_t panels
+    Py_ssize_t splits  # tasks that share one band's panels
+    Py_ssize_t image_weights  # bytes between images' weights, which differ in batched products
+    Py_ssize_t work_bytes  # where scratch continues after the staged band
+
+
+# The operands of every kernel here.
+cdef enum:
+    X, WEIGHTS, NUMBERS, GENERAL_NUMBERS, PANELS, TAPS, PIXELS, Y
+
+
+cdef struct Task:
+    const char* x  # the image
+    char* y  # the band's first output pixel
+    const char* weights
+    Py_ssize_t top  # the band's first output row
+    Py_ssize_t height
+    Py_ssize_t first_panel
+    Py_ssize_t last_panel
+
+
+cdef inline Task locate(const Call* call, const Layer* layer, Py_ssize_t index) noexcept nogil:
+    cdef Task task
+    cdef Py_ssize_t split = index % layer.splits
+    cdef Py_ssize_t band = index // layer.splits % layer.bands
+    cdef Py_ssize_t image = index // layer.splits // layer.bands
+    task.top = band * layer.band_height
+    task.height = min(layer.band_height, layer.out_height - task.top)
+    task.x = call.tensors[X] + image * layer.image.height * row_bytes(&layer.image)
+    task.y = call.tensors[Y] + (
+        (image * layer.out_height + task.top) * layer.out_width * layer.stage.pixel_bytes
+    )
+    task.weights = call.tensors[WEIGHTS] + image * layer.image_weights
+    task.first_panel = layer.panels * split // layer.splits
+    task.last_panel = layer.panels * (split + 1) // layer.splits
+    return task
+
+
+cdef inline Tile tile_for(const Call* call, const Task* task, const char* staged,
+                          Py_ssize_t index) noexcept nogil:
+    cdef const Panel* panel = <const Panel*>call.tensors[PANELS] + index
+    cdef Tile tile
+    tile.source = staged + panel.source
+    tile.taps = <const int32_t*>call.tensors[TAPS] + panel.first_tap
+    tile.tap_count = panel.tap_count
+    tile.weights = task.weights + panel.weights
+    tile.start = <const PanelNumbers*>call.tensors[NUMBERS] + index  # the bias comes first
+    tile.low = -INFINITY
+    tile.high = INFINITY
+    return tile
+
+
+cdef void compute_panel(const Call* call, const Layer* layer, const Task* task,
+                        const char* staged, Py_ssize_t index) noexcept nogil:
+    """One panel of output channels, for every pixel of a band."""
+    cdef const Panel* panel = <const Panel*>call.tensors[PANELS] + index
+    cdef const PanelNumbers* numbers = <const PanelNumbers*>call.tensors[NUMBERS] + index
+    cdef const int32_t* pixels = <const int32_t*>call.tensors[PIXELS]
+    cdef const Stage* stage = &layer.stage
+    cdef Tile tile = tile_for(call, task, staged, index)
+    cdef TileFunction sum_pixels = tile_function(layer.kind, panel.vectors)
+    cdef Py_ssize_t count, done = 0, total = task.height * layer.out_width
+    cdef char* y = task.y + panel.column * stage.element_bytes
+    cdef char* sums = call.scratch + layer.work_bytes
+    if stage.mode == CLAMP and stage.width == LANES:
+        # The tile loop clamps floats itself, which saves a pass over them.
+        tile.low = stage.real_low
+        tile.high = stage.real_high
+        sum_pixels(&tile, pixels, total, y, stage.pixel_bytes)
+        return
+    while done < total:
+        count = min(<Py_ssize_t>CHUNK, total - done)
+        if stage.mode == GENERAL:
+            sum_in_int64(sum_pixels, tile, pixels + done, count, panel.vectors, sums)
+            finish_general(stage, <const GeneralNumbers*>call.tensors[GENERAL_NUMBERS] + index,
+                           panel.vectors, <const int64_t*>sums, count, y)
+        else:
+            sum_pixels(&tile, pixels + done, count, sums, panel.vectors * VECTOR_BYTES)
+            finish(stage, numbers, panel.vectors, sums, count, y)
+        y += count * stage.pixel_bytes
+        done += count
+
+
+cdef void sum_in_int64(TileFunction sum_pixels, Tile tile, const int32_t* pixels, Py_ssize_t count,
+                       Py_ssize_t vectors, char* sums) noexcept nogil:
+    """Sums that may pass 32 bits, from runs of taps that cannot: 127 * 2 * 32768 * 255 < 2^31."""
+    cdef int64_t* totals = <int64_t*>sums
+    cdef int32_t* parts = <int32_t*>(totals + CHUNK * PANEL_LANES)
+    cdef Py_ssize_t i, remaining = tile.tap_count
+    memset(totals, 0, count * vectors * LANES * sizeof(int64_t))
+    while remaining > 0:
+        tile.tap_count = min(remaining, 127)
+        sum_pixels(&tile, pixels, count, <char*>parts, vectors * VECTOR_BYTES)
+        for i in range(count * vectors * LANES):
+            totals[i] += parts[i]
+        tile.taps += tile.tap_count
+        tile.weights += tile.tap_count * vectors * VECTOR_BYTES
+        remaining -= tile.tap_count
+
+
+cdef void run_direct(Call* call) noexcept nogil:
+    cdef const Layer* layer = <const Layer*>call.args
+    cdef const char* staged = NULL
+    cdef Py_ssize_t index, panel
+    cdef Task task
+    for index in range(call.first, call.last):
+        task = locate(call, layer, index)
+        if index == call.first or index % layer.splits == 0:
+            staged = stage_band(&layer.image, task.x, task.top, task.height, call.scratch)
+        for panel in range(task.first_panel, task.last_panel):
+            compute_panel(call, layer, &task, staged, panel)
+
+
+cdef void run_depthwise(Call* call) noexcept nogil:
+    """Stages one panel's channels at a time, so that the band stays in the first-level cache."""
+    cdef const Layer* layer = <const Layer*>call.args
+    cdef const Panel* panels = <const Panel*>call.tensors[PANELS]
+    cdef Py_ssize_t index, panel
+    cdef Task task
+    for index in range(call.first, call.last):
+        task = locate(call, layer, index)
+        for panel in range(task.first_panel, task.last_panel):
+            stage_channels(&layer.image, task.x, task.top, task.height, panels[panel].column,
+                           panels[panel].vectors, call.scratch)
+            compute_panel(call, layer, &task, call.scratch, panel)
+
+
+include "winograd.pxi"
+include "packing.pxi"
+
+
+def direct(**fields):
+    cdef Layer layer = fields
+    return bind(run_direct, &layer, sizeof(layer))
+
+
+def depthwise(**fields):
+    cdef Layer layer = fields
+    return bind(run_depthwise, &layer, sizeof(layer))
+
+
+def winograd(**fields):
+    cdef Layer layer = fields
+    return bind(run_winograd, &layer, sizeof(layer))
+
+
+def pack_matrices(**fields):
+    cdef Matrices matrices = fields
+    return bind(run_pack_matrices, &matrices, sizeof(matrices))
