@@ -30,6 +30,10 @@ class Plan(ABC):
     def run(self, inputs: Arrays) -> Arrays:
         """Fresh outputs for checked, C-contiguous inputs, both in the graph's order."""
 
+    def try_run(self, given: object) -> dict[str, np.ndarray] | None:
+        """A shortcut for tiny models: the outputs by name, or None if `given` needs checking."""
+        return None
+
     def run_each(self, batch: Sequence[Arrays]) -> list[Arrays]:
         """`run` for several independent sets of inputs."""
         return [self.run(inputs) for inputs in batch]

@@ -1,30 +1,37 @@
 """The interpreter."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from quantref.arithmetic import Arithmetic, get_arithmetic
 from quantref.errors import require
-from quantref.formats.samples import feeds_for
+from quantref.formats.samples import Repeated, feeds_for
 from quantref.graph import Graph, Node
-from quantref.ops.formulas import Copy
-from quantref.ops.formulas.base import is_quantized
 from quantref.ops.step import Step, prepare
 from quantref.passes import optimize, specialize
-from quantref.runtime.backend import open_backend
+from quantref.passes.qdq import fold_quantization
+from quantref.runtime.backend import Arrays, Backend, Plan, open_backend
+from quantref.runtime.batching import run_in_batches
 from quantref.runtime.inputs import bind_inputs
 from quantref.runtime.planner import Planner
+from quantref.runtime.profile import LayerTime, profile
+from quantref.runtime.threads import default_threads
 
 Inputs = np.ndarray | Mapping[str, np.ndarray]
 Tensors = dict[str, np.ndarray]
 
+# How many choices of outputs, as made by `run` and `trace`, keep their plans.
+_MAX_SELECTIONS = 4
+
 
 class Interpreter:
-    """Runs a graph on a backend, with the integer arithmetic of one runtime."""
+    """Runs a graph on a backend, with the integer arithmetic of one runtime.
+
+    Threads may share one, unless the graph has recurrent state.
+    """
 
     def __init__(
         self,
@@ -35,30 +42,44 @@ class Interpreter:
         device: int | str | None = None,
     ) -> None:
         require(isinstance(graph, Graph), "an Interpreter takes a graph: use qr.load(path)")
-        require(threads is None or threads >= 1, f"threads must be at least 1, not {threads}")
+        require(
+            threads is None or (isinstance(threads, int | np.integer) and 1 <= threads <= 1024),
+            f"threads must be a whole number from 1 to 1024, not {threads!r}",
+        )
         self.graph = graph
         self.arithmetic = get_arithmetic(arithmetic, graph.format)
-        self.threads = threads or len(os.sched_getaffinity(0))
+        self.threads = int(threads or default_threads())
         self.backend = open_backend(backend, self.threads, device)
+        self._arguments = (graph, backend, self.arithmetic, threads, device)
         self._output_names = tuple(value.name for value in graph.outputs)
-        self._planner: Callable[[tuple[str, ...]], Planner] = lru_cache(4)(self._plan_outputs)
+        # Not a bound method: that cycle would hold the weights until the next collection.
+        self._planner: Callable[[tuple[str, ...]], Planner] = lru_cache(_MAX_SELECTIONS)(
+            partial(_plan_outputs, graph, self.backend, self.arithmetic)
+        )
+        self._try_latest_plan: Callable[[Inputs], Tensors | None] = _decline
         self.reset()
 
     def run(self, inputs: Inputs) -> Tensors:
         """The outputs by name, for inputs in the model's own dtypes and shapes."""
-        return self._compute(inputs, self._output_names)
+        return self._try_latest_plan(inputs) or self._compute(inputs, self._output_names)
 
     def trace(self, inputs: Inputs, names: Iterable[str] | None = None) -> Tensors:
         """Every activation, by its name and in its layout in the file; or only those named."""
         if names is None:
             from_file = self.graph.format is not None
             names = (v.name for v in self.graph.activations if not (from_file and v.synthetic))
-        return self._compute(inputs, tuple(names))
+        return self._compute(inputs, (names,) if isinstance(names, str) else tuple(names))
 
     def run_many(self, samples: Iterable[Any]) -> Iterator[Tensors]:
-        """The outputs for each sample, in order. Samples hold real values."""
-        for feeds in feeds_for(self.graph, samples):
-            yield self.run(feeds)
+        """The outputs for each sample, in order. Samples hold real values.
+
+        They are independent: each starts from the present recurrent state, and leaves it alone.
+        """
+        jobs = ((feeds, *self._plan(feeds)) for feeds in feeds_for(self.graph, samples))
+        for feeds, results in run_in_batches(jobs, self.threads):
+            if isinstance(feeds, Repeated):
+                results = [result[:1] if result.ndim else result for result in results]
+            yield dict(zip(self._output_names, results, strict=False))
 
     def reset(self) -> None:
         """Return recurrent state to real zero."""
@@ -67,6 +88,11 @@ class Interpreter:
             np.full(kind.dims, 0 if kind.quant is None else kind.quant.zero_point, kind.dtype)
             for kind in kinds
         ]
+
+    def profile(self, inputs: Inputs, repeats: int = 20) -> list[LayerTime]:
+        """The time of each node that `run` executes. A fused node's time goes to the first."""
+        require(repeats >= 1, f"repeats must be at least 1, not {repeats}")
+        return profile(*self._plan(inputs), repeats)
 
     def steps(self, inputs: Inputs | None = None) -> list[Step]:
         """The prepared steps that `run` executes, for the shapes of `inputs` if given."""
@@ -78,29 +104,41 @@ class Interpreter:
 
     def unverified(self, inputs: Inputs | None = None) -> list[Node]:
         """The quantized nodes whose rule was not checked against the real runtime."""
-        return [
-            step.node
-            for step in self.steps(inputs)
-            if is_quantized(step.node)
-            and not (step.rule.verified or isinstance(step.numbers, Copy))
-        ]
+        return [step.node for step in self.steps(inputs) if not step.verified]
 
     def fallbacks(self, inputs: Inputs) -> list[Node]:
         """The nodes that have no kernel on this backend, for inputs of these shapes."""
+        return list(self._plan(inputs)[0].fallbacks)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Interpreter, self._arguments, {"_state": self._state}
+
+    def _plan(self, inputs: Inputs, names: tuple[str, ...] | None = None) -> tuple[Plan, Arrays]:
         arrays = bind_inputs(self.graph.inputs, inputs) + self._state
-        return list(self._planner(self._output_names).plan_for(arrays).fallbacks)
+        planner = self._planner(self._output_names if names is None else names)
+        return planner.plan_for(arrays), arrays
 
     def _compute(self, inputs: Inputs, names: tuple[str, ...]) -> Tensors:
-        arrays = bind_inputs(self.graph.inputs, inputs) + self._state
-        results = self._planner(names).plan_for(arrays).run(arrays)
+        plan, arrays = self._plan(inputs, names)
+        results = plan.run(arrays)
         self._state = results[len(names) :]
+        if names is self._output_names and not self._state:
+            self._try_latest_plan = plan.try_run
         return dict(zip(names, results, strict=False))
 
-    def _plan_outputs(self, names: tuple[str, ...]) -> Planner:
-        graph = self.graph.with_outputs(names)
-        stateless = graph.replace(
+
+def _decline(inputs: Inputs) -> None:
+    return None
+
+
+def _plan_outputs(
+    graph: Graph, backend: Backend, arithmetic: Arithmetic, names: tuple[str, ...]
+) -> Planner:
+    graph = fold_quantization(graph, arithmetic, names)
+    if graph.states:
+        graph = graph.replace(
             inputs=[*graph.inputs, *(state.variable for state in graph.states)],
             outputs=[*graph.outputs, *(state.update for state in graph.states)],
             states=(),
         )
-        return Planner(optimize(stateless, self.arithmetic), self.backend, self.arithmetic)
+    return Planner(optimize(graph, arithmetic), backend, arithmetic)

@@ -1,5 +1,6 @@
 """The backend of compiled kernels."""
 
-from quantref.runtime.numpy_backend import NumpyBackend as CpuBackend
+from quantref._kernels.instruction_sets import instruction_sets
+from quantref.runtime.cpu.backend import CpuBackend
 
-__all__ = ["CpuBackend"]
+__all__ = ["CpuBackend", "instruction_sets"]

@@ -1,0 +1,156 @@
+"""Turns prepared steps into a list of kernel calls. The linker then gives them addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from quantref._kernels import Kernel
+from quantref._kernels.instruction_sets import InstructionSet
+from quantref.arithmetic import Arithmetic, QuantParams
+from quantref.graph import Graph, Node, Operator, TensorType, Value, apply, constant
+from quantref.ops.formulas import Copy, Numbers
+from quantref.ops.step import Step, prepare
+from quantref.runtime.cpu.weight_cache import WeightCache
+
+# Less work than this, in cycles, is done before a second thread would have heard of it.
+PARALLEL_CYCLES = 4_000
+
+PythonWork = Callable[..., Sequence[np.ndarray]]
+Lowering = Callable[["Builder", Step], bool]
+
+_LOWERINGS: list[tuple[type[Numbers], tuple[type[Operator], ...], Lowering]] = []
+_PLAIN = Arithmetic("plain", "")
+
+
+def lowers(numbers: type[Numbers], *ops: type[Operator]) -> Callable[[Lowering], Lowering]:
+    """Register a function for steps with these numbers and, if any are given, these operators.
+
+    It adds its calls and returns True, or declines by returning False before it adds any.
+    """
+
+    def register(lowering: Lowering) -> Lowering:
+        _LOWERINGS.append((numbers, ops or (Operator,), lowering))
+        return lowering
+
+    return register
+
+
+@dataclass(frozen=True)
+class Call:
+    node: Node | None
+    work: Kernel | PythonWork
+    inputs: Sequence[Value | np.ndarray]
+    outputs: Sequence[Value]
+    tasks: int = 1
+    cycles: float = 0
+    scratch: int = 0
+
+
+class Builder:
+    def __init__(
+        self,
+        graph: Graph,
+        steps: Sequence[Step],
+        isa: InstructionSet,
+        threads: int,
+        weights: WeightCache,
+    ) -> None:
+        self.graph = graph
+        self.isa = isa
+        self.threads = threads
+        self.weights = weights
+        self.calls: list[Call] = []
+        self.fallbacks: dict[Node, None] = {}
+        self._pending = {step.node: step for step in steps}
+        self._outputs = set(graph.outputs)
+        self._sources: dict[Value, Value] = {}
+        self._node: Node | None = None
+
+    def lower_all(self) -> None:
+        for node in list(self._pending):
+            if node in self._pending:
+                self._node = node
+                self.lower(self._pending.pop(node))
+        self._node = None
+
+    def lower(self, step: Step) -> None:
+        """Add the calls for a step: the first lowering that accepts it, or its definition."""
+        node = step.node
+        if all(value.type.size == 0 for value in node.outputs):
+            return
+        if node.op.is_view and isinstance(step.numbers, Copy):
+            self.alias(node.output, node.inputs[0])
+            return
+        # Kernels never meet an empty tensor; what comes of one is no work worth reporting.
+        if all(value.type.size > 0 for value in (*node.inputs, *node.outputs)):
+            for numbers, ops, lowering in _LOWERINGS:
+                matches = isinstance(step.numbers, numbers) and isinstance(node.op, ops)
+                if matches and lowering(self, step):
+                    return
+            self.fallbacks[self._node or node] = None
+        self.python(step.evaluate, node.inputs, node.outputs)
+
+    def call(
+        self,
+        kernel: Kernel,
+        inputs: Sequence[Value | np.ndarray],
+        outputs: Sequence[Value],
+        *,
+        tasks: int,
+        cycles: float,
+        scratch: int = 0,
+    ) -> None:
+        """Add a kernel call. `cycles` is a rough cost; `scratch` is in bytes for each thread."""
+        self.calls.append(Call(self._node, kernel, inputs, outputs, tasks, cycles, scratch))
+
+    def python(self, work: PythonWork, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+        """Add a call of `work(*input arrays)`, which returns the output arrays."""
+        self.calls.append(Call(self._node, work, inputs, outputs))
+
+    def compute(self, op: Operator, *inputs: Value, quant: QuantParams | None = None) -> Value:
+        """The output of a helper operator, such as a Transpose, lowered like any other."""
+        output = apply(op, *inputs, quant=quant)
+        assert output.producer is not None
+        step = prepare(output.producer, _PLAIN)
+        arrays = [value.data for value in inputs if value.data is not None]
+        if len(arrays) == len(inputs):
+            result = self.weights.get(
+                arrays[0], (op, *inputs[1:], inputs[0].type, quant), lambda: step.evaluate(*arrays)
+            )
+            return constant(result[0], output.type.quant)
+        self.lower(step)
+        return output
+
+    def alias(self, view: Value, source: Value) -> None:
+        """Declare that `view` has the bytes of `source`."""
+        self._sources[view] = self.storage(source)
+
+    def storage(self, value: Value) -> Value:
+        return self._sources.get(value, value)
+
+    def viewed(self, value: Value, kind: TensorType) -> Value:
+        """The bytes of `value` under another type."""
+        if value.data is not None:
+            return Value(
+                "", kind, np.ascontiguousarray(value.data).view(kind.dtype).reshape(kind.dims)
+            )
+        view = Value("", kind)
+        self.alias(view, value)
+        return view
+
+    def sole_user(self, value: Value) -> Step | None:
+        """The step that alone reads `value`, if it could run now once `value` is there."""
+        users = self.graph.users.get(value, [])
+        if len(users) != 1 or value in self._outputs:
+            return None
+        others = (operand for operand in users[0].inputs if operand is not value)
+        if any(operand.producer in self._pending for operand in others):
+            return None
+        return self._pending.get(users[0])
+
+    def absorb(self, step: Step) -> None:
+        """Declare that the calls being added also compute a later step, found by `sole_user`."""
+        del self._pending[step.node]

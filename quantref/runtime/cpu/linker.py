@@ -1,0 +1,92 @@
+"""Gives every operand of a builder's calls its place, and makes the program."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from quantref._kernels.program import Program, view
+from quantref.graph import TensorType, Value
+from quantref.runtime.cpu.builder import PARALLEL_CYCLES, Builder, Call, PythonWork
+from quantref.runtime.cpu.memory import plan_arena
+
+# The bases of program.pyx.
+_ARENA = 1
+_FIRST_INPUT = 2
+
+# Python sees Ctrl-C only while it runs, so let it run after about this much work.
+_CYCLES_BETWEEN_SIGNALS = 5e8
+
+
+def link(builder: Builder, workspaces: list[np.ndarray]) -> Program:
+    graph = builder.graph
+    places = {value: (_FIRST_INPUT + index, 0) for index, value in enumerate(graph.inputs)}
+    for base, output in enumerate(graph.outputs, _FIRST_INPUT + len(graph.inputs)):
+        storage = builder.storage(output)
+        if storage in places or storage.data is not None:
+            storage = Value("", output.type)
+            builder.python(lambda array: [array], [output], [storage])
+        places[storage] = (base, 0)
+    builder.calls = _with_signal_checks(builder.calls)
+
+    def stored(call: Call) -> list[Value | np.ndarray]:
+        operands = (*call.inputs, *call.outputs)
+        values = [builder.storage(each) if isinstance(each, Value) else each for each in operands]
+        return [v.data if isinstance(v, Value) and v.data is not None else v for v in values]
+
+    operands = [stored(call) for call in builder.calls]
+    inner = [[v for v in each if isinstance(v, Value) and v not in places] for each in operands]
+    sizes = {value: value.type.nbytes for values in inner for value in values}
+    offsets, arena_bytes = plan_arena(inner, sizes)
+    places |= {value: (_ARENA, offset) for value, offset in offsets.items()}
+    return Program(
+        [
+            (
+                call.node,
+                _on_addresses(call) if callable(call.work) else call.work,
+                [places[v] if isinstance(v, Value) else _contiguous(v) for v in call_operands],
+                call.tasks,
+                call.tasks > 1 and call.cycles >= PARALLEL_CYCLES,
+            )
+            for call, call_operands in zip(builder.calls, operands, strict=True)
+        ],
+        [(value.name, value.type.dtype, value.type.dims) for value in graph.inputs],
+        [(value.name, value.type.dtype, value.type.dims) for value in graph.outputs],
+        arena_bytes,
+        max((call.scratch for call in builder.calls), default=0),
+        builder.threads,
+        workspaces,
+    )
+
+
+def _contiguous(array: np.ndarray) -> np.ndarray:
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+
+
+def _with_signal_checks(calls: Sequence[Call]) -> list[Call]:
+    checked = []
+    cycles = 0.0
+    for call in calls:
+        if cycles > _CYCLES_BETWEEN_SIGNALS:
+            checked.append(Call(None, list, [], []))
+            cycles = 0
+        checked.append(call)
+        cycles += call.cycles
+    return checked
+
+
+def _on_addresses(call: Call) -> Callable[[list[int]], None]:
+    assert callable(call.work)
+    types = [value.type for value in (*call.inputs, *call.outputs) if isinstance(value, Value)]
+    return partial(_run_python, call.work, types, len(call.inputs))
+
+
+def _run_python(
+    work: PythonWork, types: list[TensorType], input_count: int, addresses: list[int]
+) -> None:
+    arrays = [
+        view(address, kind.nbytes).view(kind.dtype).reshape(kind.dims)
+        for address, kind in zip(addresses, types, strict=True)
+    ]
+    for target, result in zip(arrays[input_count:], work(*arrays[:input_count]), strict=True):
+        target[...] = result

@@ -1,0 +1,74 @@
+"""The choice of how a layer multiplies, by a rule of cost on its shapes and weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from quantref._kernels.instruction_sets import InstructionSet
+from quantref.arithmetic.dtypes import is_byte
+from quantref.runtime.cpu.products.layer import Kind, Layer, ceil_div
+from quantref.runtime.cpu.products.output_stage import Mode, largest_sum
+from quantref.runtime.cpu.products.packing import as_taps, byte_parts, taps_per_run
+
+# Costs are in taps of words or floats, for one pixel and one panel.
+_WEIGHT_FETCH = 3  # bringing one tap's weights from the outer caches
+_SPREAD = 40  # Winograd's input transform of one patch and one vector
+_GATHER = 70  # Winograd's output transform of one patch and one panel
+
+
+@dataclass(frozen=True)
+class Method:
+    kind: Kind
+    winograd: bool = False
+
+
+@dataclass(frozen=True)
+class WeightFacts:
+    """What the rule needs to know of constant integer weights."""
+
+    byte_repeats: float  # the mean number of times that a tap of bytes runs
+    fits_winograd: bool
+
+
+def study(layer: Layer, filters: np.ndarray, isa: InstructionSet) -> WeightFacts:
+    width = min(2 * isa.lanes, len(filters))
+    panels = filters[: len(filters) // width * width].reshape(-1, width, *filters.shape[1:])
+    some = panels[:: ceil_div(len(panels), 4)].reshape(-1, *filters.shape[1:])
+    parts = byte_parts(as_taps(layer, some, Kind.BYTES), isa.dot4_saturates)
+    repeats = parts.reshape(-1, width, parts.shape[1]).max(axis=1).mean()
+    # Sums wrap on the way without harm, so only four times the final one has to fit.
+    fits = layer.window.kernel == (3, 3) and 4 * largest_sum(filters) < 2**31
+    return WeightFacts(float(repeats), fits)
+
+
+def choose_method(
+    layer: Layer, mode: Mode, facts: WeightFacts | None, isa: InstructionSet
+) -> Method:
+    if layer.saturates_pairs:
+        return Method(Kind.SATURATING_BYTES)
+    if layer.is_depthwise:
+        return Method(Kind.DEPTHWISE_FLOATS if layer.is_float else Kind.DEPTHWISE_WORDS)
+    plain = Kind.FLOATS if layer.is_float else Kind.WORDS
+    costs = {Method(plain): _direct_cost(layer, plain, 1)}
+    has_bytes = facts is not None and is_byte(layer.x.type.dtype)
+    if facts is not None and has_bytes:
+        cost = facts.byte_repeats * _direct_cost(layer, Kind.BYTES, isa.dot4_cost)
+        costs[Method(Kind.BYTES)] = cost
+    window = layer.window
+    is_3x3 = (window.kernel, window.strides, window.dilations) == ((3, 3), (1, 1), (1, 1))
+    is_exact = layer.is_float or (facts is not None and has_bytes and facts.fits_winograd)
+    if is_3x3 and layer.groups == 1 and is_exact and mode != Mode.GENERAL:
+        costs[Method(plain, winograd=True)] = _winograd_cost(layer, plain, isa.lanes)
+    return min(costs, key=costs.__getitem__)
+
+
+def _direct_cost(layer: Layer, kind: Kind, tap_cost: float) -> float:
+    taps = layer.runs[0] * layer.runs[1] * taps_per_run(layer, kind)
+    return taps * (layer.pixels * tap_cost + _WEIGHT_FETCH)
+
+
+def _winograd_cost(layer: Layer, kind: Kind, lanes: int) -> float:
+    patches = layer.shape[0] * ceil_div(layer.out_size[0], 2) * ceil_div(layer.out_size[1], 2)
+    taps = ceil_div(layer.channels * kind.dtype.itemsize, 4)
+    spread = _SPREAD * ceil_div(taps, lanes) / ceil_div(layer.outputs, 2 * lanes)
+    return 16 * taps * (patches + _WEIGHT_FETCH * layer.shape[0]) + patches * (spread + _GATHER)

@@ -1,0 +1,160 @@
+"""The numbers of output_stage.pxi, and the choice of its fastest mode that is still exact."""
+
+import math
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from quantref.arithmetic import FixedRescale, FloatRescale, Rescale
+from quantref.arithmetic.dtypes import is_byte
+from quantref.ops.activation import Activation
+from quantref.ops.formulas import OutputStage
+from quantref.runtime.cpu.products.layer import Layer
+from quantref.runtime.cpu.products.packing import Panels, aligned_array
+
+
+class Mode(IntEnum):
+    CLAMP = 0
+    LEAKY = 1
+    RAW = 2
+    FIXED = 3
+    FIXED_SIGNED = 4
+    FIXED_BOOSTED = 5
+    FLOAT32 = 6
+    FLOAT64 = 7
+    GENERAL = 8
+
+
+def largest_sum(filters: np.ndarray) -> int:
+    """A bound on the size of any sum of byte activations, before the bias."""
+    return 255 * int(np.abs(filters).sum(axis=(1, 2, 3), dtype=np.int64).max())
+
+
+def choose_mode(layer: Layer) -> Mode:
+    finish = layer.finish
+    if finish is None:
+        return Mode.RAW
+    if isinstance(finish, Activation):
+        return Mode.CLAMP if finish.slope == 1 else Mode.LEAKY
+    in_bytes = is_byte(layer.x.type.dtype) and is_byte(layer.y.type.dtype)
+    if not in_bytes or finish.negative_rescale is not None or not _acts_as_int32(layer, finish):
+        return Mode.GENERAL
+    rescale = finish.rescale
+    if isinstance(rescale, FloatRescale):
+        return _rounding(rescale)
+    if rescale.multiplier.min() < 0 or rescale.multiplier.max() >= 2**31:
+        return Mode.GENERAL
+    shift = _normalized(rescale).shift
+    if shift.min() < 32:
+        # A boost clamps the sums; that is harmless while the clamped ones still saturate.
+        return Mode.FIXED_BOOSTED if shift.min() > 12 else Mode.GENERAL
+    # Under a ReLU, negative sums clamp to one code however their ties round.
+    is_signed = rescale.tie.any() and finish.low < finish.zero_point
+    return Mode.FIXED_SIGNED if is_signed else Mode.FIXED
+
+
+def _acts_as_int32(layer: Layer, finish: OutputStage) -> bool:
+    """Whether the accumulator wraps at 32 bits, or can never reach its limit."""
+    if finish.accumulator_bits == 32 and not finish.saturate:
+        return True
+    w, bias = layer.w.data, np.zeros(1) if layer.bias is None else layer.bias.data
+    if w is None or bias is None:
+        return False
+    bound = largest_sum(layer.filters(w)) + np.abs(bias.astype(np.float64)).max()
+    return bool(bound < 2 ** (min(finish.accumulator_bits, 32) - 1))
+
+
+def _rounding(rescale: Rescale) -> Mode:
+    if isinstance(rescale, FixedRescale):
+        return Mode.FIXED
+    return Mode.FLOAT32 if rescale.factor.dtype == np.float32 else Mode.FLOAT64
+
+
+def _normalized(rescale: FixedRescale) -> FixedRescale:
+    """The same function with multipliers of 31 bits, as far as a shift of 62 allows."""
+    up = np.clip(31 - np.frexp(rescale.multiplier)[1], 0, np.maximum(62 - rescale.shift, 0))
+    scaled = (rescale.multiplier << up, rescale.offset << up, rescale.tie << up)
+    return FixedRescale(*scaled, rescale.shift + up)
+
+
+def stage_fields(layer: Layer, mode: Mode, width: int) -> dict[str, Any]:
+    """The `Stage` struct."""
+    element_bytes = layer.y.type.dtype.itemsize
+    fields = {
+        "mode": mode,
+        "element_bytes": element_bytes,
+        "pixel_bytes": element_bytes * layer.outputs,
+        "width": width,
+        "real_low": -math.inf,
+        "real_high": math.inf,
+        "slope": 1,
+    } | dict.fromkeys(("zero_point", "low", "high", "flip"), 0)
+    fields |= {"rounding": mode, "accumulator_bits": 32, "saturates": False}
+    finish = layer.finish
+    if isinstance(finish, Activation):
+        fields |= {"real_low": finish.low, "real_high": finish.high, "slope": finish.slope}
+    elif finish is not None:
+        flip = -128 if layer.y.type.dtype == np.uint8 and mode != Mode.GENERAL else 0
+        fields |= {
+            "zero_point": finish.zero_point + flip,
+            "low": finish.low + flip,
+            "high": finish.high + flip,
+            "flip": flip,
+            "rounding": _rounding(finish.rescale),
+            "accumulator_bits": finish.accumulator_bits,
+            "saturates": finish.saturate,
+        }
+    return fields
+
+
+def panel_numbers(layer: Layer, mode: Mode, panels: Panels, bias: np.ndarray) -> np.ndarray:
+    """A `PanelNumbers` struct for each panel. `bias` is float32 or int64, for every channel."""
+    width = 2 * panels.lanes
+    table = aligned_array(len(panels) * 8 * width).reshape(len(panels), 8, width)
+    table[...] = 0
+    wide = table[:, 4:].reshape(len(panels), 2, 2 * width).view(np.int64)
+    if mode == Mode.GENERAL:
+        return table
+    table[:, 0] = (bias.view(np.int32) if layer.is_float else bias)[panels.channels]
+    if not isinstance(layer.finish, OutputStage):
+        return table
+    rescale = layer.finish.rescale
+    if isinstance(rescale, FloatRescale):
+        factor = _by_lane(rescale.factor, panels.channels)
+        if mode == Mode.FLOAT32:
+            table[:, 1] = factor.view(np.int32)
+        else:
+            wide[:, 0] = factor.view(np.int64)
+        return table
+    rescale = _normalized(rescale)
+    boost = np.maximum(32 - rescale.shift, 0)
+    for row, values in enumerate((rescale.multiplier, rescale.shift + boost - 32, boost), 1):
+        table[:, row] = _by_lane(values, panels.channels)
+    even_first = panels.channels.reshape(len(panels), 2, -1, 2).swapaxes(2, 3).reshape(-1, width)
+    wide[:, 0] = _by_lane(rescale.offset << boost, even_first)
+    wide[:, 1] = _by_lane((rescale.offset - rescale.tie) << boost, even_first)
+    return table
+
+
+def general_numbers(layer: Layer, mode: Mode, panels: Panels, bias: np.ndarray) -> np.ndarray:
+    """A `GeneralNumbers` struct for each panel, if the mode reads them."""
+    finish = layer.finish
+    if mode != Mode.GENERAL or not isinstance(finish, OutputStage):
+        return np.zeros(1, np.int64)
+    table = np.zeros((len(panels), 11, 2 * panels.lanes), np.int64)
+    table[:, 0] = bias[panels.channels]
+    for first, rescale in ((1, finish.rescale), (6, finish.negative_rescale or finish.rescale)):
+        if isinstance(rescale, FloatRescale):
+            factor = rescale.factor.astype(np.float64)
+            table[:, first + 4] = _by_lane(factor, panels.channels).view(np.int64)
+        else:
+            fields = (rescale.multiplier, rescale.offset, rescale.tie, rescale.shift)
+            for row, values in enumerate(fields, first):
+                table[:, row] = _by_lane(values, panels.channels)
+    return table
+
+
+def _by_lane(values: np.ndarray, channels: np.ndarray) -> np.ndarray:
+    """One value for all channels, or one for each, spread over the lanes."""
+    return np.take(values, channels, mode="clip")

@@ -1,0 +1,154 @@
+"""Weights in the order that the tile loop reads them: by panel, then tap, then channel."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+
+from quantref.runtime.cpu.products.layer import Kind, Layer, ceil_div, round_up
+
+# Twice the filter transform of Winograd's F(2x2, 3x3), so that it is whole.
+_WINOGRAD = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]], np.float32)
+_WINOGRAD_2D = np.kron(_WINOGRAD, _WINOGRAD)
+
+
+@dataclass(frozen=True)
+class Panels:
+    """How the output channels divide into panels of two vectors, or one."""
+
+    lanes: int
+    vectors: np.ndarray
+    groups: np.ndarray
+    # [panels, 2 * lanes]: the channel in each lane. Spare lanes repeat the group's last one.
+    channels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+
+@lru_cache(256)
+def divide_channels(outputs: int, groups: int, lanes: int) -> Panels:
+    """A last panel that would be ragged starts earlier instead, so that every store is whole."""
+    size = outputs // groups
+    starts = [(start, 2) for start in range(0, size - 2 * lanes + 1, 2 * lanes)]
+    rest = size % (2 * lanes)
+    if rest > lanes:
+        starts += [(size - 2 * lanes, 2)] if starts else [(0, 1), (size - lanes, 1)]
+    elif rest:
+        starts.append((max(size - lanes, 0), 1))
+    first, vectors = np.tile(np.array(starts).T, groups)
+    group = np.repeat(np.arange(groups), len(starts))
+    within = np.minimum(first[:, None] + np.arange(2 * lanes), size - 1)
+    return Panels(lanes, vectors, group, within + size * group[:, None])
+
+
+@dataclass(frozen=True)
+class Packed:
+    """`taps` lists the taps of each panel in turn, by their number; it is None if all have all."""
+
+    weights: np.ndarray
+    tap_counts: np.ndarray
+    taps: np.ndarray | None = None
+
+
+def as_taps(layer: Layer, filters: np.ndarray, kind: Kind) -> np.ndarray:
+    """Filters as [outputs, taps, weights in a tap], with zeros where a tap overhangs."""
+    outputs, rows, columns, _ = filters.shape
+    group = 4 // kind.dtype.itemsize
+    if kind.is_depthwise:
+        # A tap's words come from two rows.
+        runs = _padded(filters.reshape(outputs, rows, columns).swapaxes(1, 2), group)
+        return runs.reshape(outputs, columns, -1, group).swapaxes(1, 2).reshape(outputs, -1, group)
+    runs = filters.reshape(outputs, layer.runs[0] * layer.runs[1], -1)
+    return _padded(runs, group).reshape(outputs, -1, group)
+
+
+def _padded(runs: np.ndarray, multiple: int) -> np.ndarray:
+    length = runs.shape[-1]
+    if length % multiple == 0:
+        return runs
+    padded = np.zeros((*runs.shape[:-1], round_up(length, multiple)), runs.dtype)
+    padded[..., :length] = runs
+    return padded
+
+
+def winograd_taps(filters: np.ndarray) -> np.ndarray:
+    """Transformed filters, with the taps of all 16 points in turn. Integers grow fourfold."""
+    outputs, _, _, channels = filters.shape
+    flat = filters.reshape(outputs, 9, channels).astype(np.float32, copy=False)
+    if filters.dtype == np.float32:
+        return (_WINOGRAD_2D / 4 @ flat).reshape(outputs, -1, 1)
+    return _padded((_WINOGRAD_2D @ flat).astype(np.int16), 2).reshape(outputs, -1, 2)
+
+
+def byte_parts(taps: np.ndarray, saturates: bool) -> np.ndarray:
+    """Into how many parts each [output, tap] must split for a byte product to be exact.
+
+    Each weight must fit int8. Where pairs of products clamp to int16, the two weights must also
+    sum to at most 128 in size, as 255 * 128 fits.
+    """
+    size = np.abs(taps)
+    size += taps > 0
+    largest = np.maximum(size[..., ::2], size[..., 1::2])
+    if saturates:
+        np.maximum(largest, np.abs(taps[..., ::2] + taps[..., 1::2]), out=largest)
+    largest = np.maximum(largest[..., 0], largest[..., 1])
+    # Each part of a pair may round up by one for both its weights.
+    return np.where(largest <= 128, np.int16(1), (largest + 125) // 126)
+
+
+def pack(taps: np.ndarray, panels: Panels, kind: Kind, parts: np.ndarray | None = None) -> Packed:
+    """A tap that needs several `parts` in any channel of a panel is repeated, with a share each."""
+    count = taps.shape[1]
+    words = _as_words(taps, kind)
+    if parts is None or parts.max() == 1:
+        weights = aligned_array(int(panels.vectors.sum()) * panels.lanes * count)
+        start = 0
+        for channels in _lanes_in_use(panels):
+            block = weights[start : start + channels.size * count]
+            source = words[channels].swapaxes(1, 2)
+            block.reshape(source.shape)[...] = source
+            start += len(block)
+        return Packed(weights, np.full(len(panels), count))
+    blocks, numbers, counts = [], [], []
+    for channels in _lanes_in_use(panels):
+        repeats = parts[channels].max(axis=1)
+        panel, tap = np.divmod(np.repeat(np.arange(repeats.size), repeats.ravel()), count)
+        block = words[channels].swapaxes(1, 2)[panel, tap]
+        [split] = np.nonzero(repeats[panel, tap] > 1)
+        shares = repeats[panel[split], tap[split]][:, None, None]
+        # floor((w + i) / n) sums to w over i = 0..n-1, and n rows in a row meet every i once.
+        turn = (split[:, None, None] % shares).astype(np.int16)
+        whole = taps[channels[panel[split]], tap[split, None]]
+        block[split] = _as_words((whole + turn) // shares, kind)
+        blocks.append(block.ravel())
+        numbers.append(tap.astype(np.int32))
+        counts.append(repeats.sum(axis=1))
+    weights = np.concatenate(blocks, out=aligned_array(sum(map(len, blocks))))
+    return Packed(weights, np.concatenate(counts), np.concatenate(numbers))
+
+
+def _as_words(taps: np.ndarray, kind: Kind) -> np.ndarray:
+    return np.ascontiguousarray(taps, kind.dtype).view(np.int32)[..., 0]
+
+
+def _lanes_in_use(panels: Panels) -> list[np.ndarray]:
+    """The channels of each stretch of equally wide panels."""
+    edges = [0, *(np.flatnonzero(np.diff(panels.vectors)) + 1).tolist(), len(panels)]
+    return [
+        panels.channels[first:last, : panels.vectors[first] * panels.lanes]
+        for first, last in pairwise(edges)
+    ]
+
+
+def aligned_array(count: int) -> np.ndarray:
+    """int32 elements that start on a cache line, so that no vector straddles two."""
+    spacious = np.empty(count + 16, np.int32)
+    start = -spacious.ctypes.data % 64 // 4
+    return spacious[start : start + count]
+
+
+def taps_per_run(layer: Layer, kind: Kind) -> int:
+    rows, columns = layer.runs
+    return ceil_div(layer.depth // (rows * columns) * kind.dtype.itemsize, 4)

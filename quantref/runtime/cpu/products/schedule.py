@@ -1,0 +1,190 @@
+"""How a layer's input is staged, and how its work divides into bands."""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from quantref._kernels.instruction_sets import InstructionSet
+from quantref.arithmetic.dtypes import is_byte
+from quantref.runtime.cpu.products.layer import Kind, Layer, ceil_div, round_up, zero_point_of
+from quantref.runtime.cpu.products.method import Method
+from quantref.runtime.cpu.products.packing import taps_per_run
+
+# What a staged band may take of the first-level and second-level caches, in bytes.
+_NEAR_BYTES = 16 << 10
+_FAR_BYTES = 192 << 10
+
+
+class Staging(IntEnum):
+    IN_PLACE = 0
+    COPY = 1
+    FLIP = 2
+    WIDEN = 3
+
+
+@dataclass(frozen=True)
+class Image:
+    """The `Image` struct of staging.pxi."""
+
+    staging: Staging
+    height: int
+    width: int
+    channels: int
+    element_bytes: int
+    top: int
+    left: int
+    stride: int
+    span: int
+    staged_width: int
+    staged_pixel_bytes: int
+    row_step: int
+    partner: int
+    flip: int
+    center: int
+    padding: int
+
+    @property
+    def pitch(self) -> int:
+        return self.staged_width * self.staged_pixel_bytes
+
+    def band_bytes(self, out_rows: int) -> int:
+        return (((out_rows - 1) * self.stride + self.span - 1) // self.row_step + 1) * self.pitch
+
+
+def staged_zero(layer: Layer, kind: Kind, isa: InstructionSet) -> tuple[int, int, int]:
+    """`flip` and `center` for staging, and the staged value of real zero."""
+    dtype, zero_point = layer.x.type.dtype, zero_point_of(layer.x.type)
+    if not is_byte(dtype):
+        return 0, 0, zero_point
+    flip = 128 if dtype == np.int8 else 0
+    if kind == Kind.WORDS:
+        return flip, zero_point + flip, 0
+    if kind == Kind.BYTES and isa.dot4_is_signed:
+        return flip ^ 128, 0, zero_point + flip - 128
+    return flip, 0, zero_point + flip
+
+
+def describe_image(layer: Layer, method: Method, isa: InstructionSet) -> Image:
+    kind, window = method.kind, layer.window
+    _, height, width, channels = layer.shape
+    (top, bottom), (left, right) = window.pads(height, width)
+    stride, dilation = window.strides[0], window.dilations[0]
+    rows_in_tap = 2 if kind == Kind.DEPTHWISE_WORDS else 1
+    span = (ceil_div(window.kernel[0], rows_in_tap) - 1) * rows_in_tap * dilation + 1
+    row_step = math.gcd(stride, rows_in_tap * dilation if span > 1 else 0)
+    out_width = round_up(layer.out_size[1], 2 if method.winograd else 1)
+    staged_width = (out_width - 1) * window.strides[1] + window.span(1)
+    pixel_bytes = channels * kind.dtype.itemsize
+    if kind.is_depthwise:
+        pixel_bytes = 4 * isa.lanes * (2 if channels >= 2 * isa.lanes else 1)
+    flip, center, zero = staged_zero(layer, kind, isa)
+    staging = Staging.COPY
+    if is_byte(layer.x.type.dtype):
+        staging = Staging.WIDEN if kind.dtype == np.int16 else Staging.FLIP
+    is_unchanged = staging != Staging.WIDEN and not (flip or top or bottom or left or right)
+    run_bytes = layer.depth // math.prod(layer.runs) * kind.dtype.itemsize
+    if is_unchanged and run_bytes % 4 == 0 and not (kind.is_depthwise or method.winograd):
+        staging, staged_width, row_step = Staging.IN_PLACE, width, 1
+    return Image(
+        staging=staging,
+        height=height,
+        width=width,
+        channels=channels,
+        element_bytes=layer.x.type.dtype.itemsize,
+        top=top,
+        left=left,
+        stride=stride,
+        span=span,
+        staged_width=staged_width,
+        staged_pixel_bytes=pixel_bytes,
+        row_step=row_step,
+        partner=dilation,
+        flip=flip,
+        center=center,
+        padding=int(np.full(4, zero).astype(kind.dtype).view(np.int32)[0]),
+    )
+
+
+def tap_offsets(layer: Layer, method: Method, image: Image) -> np.ndarray:
+    """Where each tap lies from its pixel, in bytes, in the order of `packing.as_taps`."""
+    kind, window = method.kind, layer.window
+    if method.winograd:
+        return 4 * np.arange(ceil_div(image.staged_pixel_bytes, 4))
+    row_gap = window.dilations[0] * (2 if kind == Kind.DEPTHWISE_WORDS else 1)
+    rows = np.arange(0, image.span, row_gap) // image.row_step * image.pitch
+    column_count = window.kernel[1] if kind.is_depthwise else layer.runs[1]
+    columns = np.arange(column_count) * window.dilations[1] * image.staged_pixel_bytes
+    along = 4 * np.arange(1 if kind.is_depthwise else taps_per_run(layer, kind))
+    return (rows[:, None, None] + columns[:, None] + along).ravel()
+
+
+def patch_bytes(image: Image, lanes: int) -> int:
+    """The size of one transformed Winograd patch. The odd line spreads patches over cache sets."""
+    return 16 * round_up(image.staged_pixel_bytes, 4 * lanes) + 64
+
+
+@dataclass(frozen=True)
+class Bands:
+    height: int
+    count: int
+    splits: int
+
+
+def divide_rows(
+    layer: Layer, method: Method, image: Image, weight_bytes: int, panels: int, threads: int
+) -> Bands:
+    """Bands that stay in the cache, with enough pixels to be worth fetching the weights."""
+    images = layer.shape[0]
+    out_height, out_width = layer.out_size
+    row_bytes = image.pitch * image.stride // image.row_step
+    # Whole tiles, where rows are single pixels.
+    multiple = 2 if method.winograd else 6 if out_width == 1 else 1
+    if method.kind.is_depthwise:
+        halo = image.band_bytes(1) - row_bytes
+        height = max((_NEAR_BYTES - halo) // row_bytes, 2 * ceil_div(halo, row_bytes))
+    elif method.winograd:
+        wanted = 4 * (24 if weight_bytes < _FAR_BYTES else 48)
+        height = min(ceil_div(wanted, out_width), _FAR_BYTES * 2 // (4 * row_bytes))
+    else:
+        wanted = 48 if weight_bytes < _FAR_BYTES else 192
+        height = min(ceil_div(wanted, out_width), _FAR_BYTES // row_bytes)
+        height = max(height, _NEAR_BYTES // row_bytes, ceil_div(24, out_width))
+    count = max(1, round(out_height / round_up(max(height, 1), multiple)))
+    splits = 1
+    if images * count % threads and images * count < 8 * threads:
+        # Threads either share out the rows and all read the weights, or the other way round.
+        shares_weights = weight_bytes > out_height * row_bytes and not method.kind.is_depthwise
+        if shares_weights or out_height < threads * multiple:
+            splits = min(threads, panels)
+        else:
+            count = round_up(count, threads)
+    height = round_up(ceil_div(out_height, count), multiple)
+    return Bands(height, ceil_div(out_height, height), splits)
+
+
+def pixel_offsets(layer: Layer, method: Method, image: Image, rows: int, lanes: int) -> np.ndarray:
+    """Where each pixel of a band lies in the staged input, or each Winograd patch, in bytes."""
+    out_width = layer.out_size[1]
+    if method.winograd:
+        return np.arange(rows // 2 * ceil_div(out_width, 2)) * patch_bytes(image, lanes)
+    down = np.arange(rows) * (image.stride // image.row_step * image.pitch)
+    across = np.arange(out_width) * (layer.window.strides[1] * image.staged_pixel_bytes)
+    return (down[:, None] + across).ravel()
+
+
+def scratch_fields(
+    layer: Layer, method: Method, image: Image, rows: int, lanes: int
+) -> tuple[int, int]:
+    """`work_bytes` of convolution.pyx, and the whole scratch size."""
+    panel_bytes = 8 * lanes
+    slack = 4 * panel_bytes  # staging writes, and the output stage reads, past their ends
+    staged = 0 if image.staging == Staging.IN_PLACE else image.band_bytes(rows) + slack
+    if not method.winograd:
+        work = round_up(staged, 64)
+        return work, work + 3 * 48 * panel_bytes + slack  # CHUNK sums in int64, and in int32
+    across = ceil_div(layer.out_size[1], 2)
+    sums = 16 * (24 * panel_bytes + 64) + 4 * across * panel_bytes + slack
+    work = round_up(max(staged, sums), 64)
+    return work, work + rows // 2 * across * patch_bytes(image, lanes)
