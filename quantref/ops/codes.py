@@ -1,10 +1,12 @@
 """Operators between plain integers and quantized tensors, for files that keep them apart."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from quantref.arithmetic.dtypes import is_float, is_integer
 from quantref.errors import require
 from quantref.graph import Operator, TensorType
+from quantref.graph.dims import normalize_axis, unify, with_dim
 from quantref.ops.declaration import operator
 
 
@@ -31,8 +33,41 @@ class DynamicQuantize(Operator):
         require(is_float(x.dtype), "the input must hold floats")
         return TensorType(x.shape, np.uint8), TensorType(()), TensorType((), np.uint8)
 
-    def compute(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
+    def compute(self, x: np.ndarray) -> tuple[ArrayLike, ...]:
         low, high = x.min(initial=0), x.max(initial=0)
         scale = (high - low) / np.float32(255) if high > low else np.float32(1)
         zero_point = np.rint(np.clip(-low / scale, 0, 255))
         return np.clip(np.rint(x / scale) + zero_point, 0, 255), scale, zero_point
+
+
+@operator
+class DequantizeBlocks(Operator):
+    """`(codes - zero_point) * scale`, with one scale for each `block` plain integers along an axis.
+
+    The scale and the optional zero point are tensors of the codes' rank. Scales may be negative.
+    """
+
+    axis: int
+    block: int
+
+    def infer(
+        self, codes: TensorType, scale: TensorType, zero_point: TensorType | None = None
+    ) -> TensorType:
+        require(is_integer(codes.dtype) and codes.quant is None, "codes must be plain integers")
+        require(self.block > 0, "the block size must be positive")
+        length = codes.shape[normalize_axis(self.axis, codes.rank)]
+        shape = with_dim(codes.shape, self.axis, (length + self.block - 1) // self.block)
+        for given in (scale, zero_point or scale):
+            require(given.rank == codes.rank, "scales and zero points need the rank of the codes")
+            for dim, needed in zip(given.shape, shape, strict=True):
+                unify(dim, needed, "the numbers of scales and of blocks")
+        return TensorType(codes.shape, scale.dtype)
+
+    def compute(
+        self, codes: np.ndarray, scale: np.ndarray, zero_point: np.ndarray | None = None
+    ) -> np.ndarray:
+        blocks = np.arange(codes.shape[self.axis]) // self.block
+        steps = codes.astype(scale.dtype)
+        if zero_point is not None:
+            steps -= zero_point.astype(scale.dtype).take(blocks, self.axis)
+        return steps * scale.take(blocks, self.axis)

@@ -10,7 +10,7 @@ from quantref.arithmetic import QuantParams, get_arithmetic
 from quantref.errors import QuantrefError, require
 from quantref.formats.onnx.contents import MAX_ENTRIES, Contents, contents_of
 from quantref.graph import UNKNOWN, Dim, Node, Operator, Value, constant, make_node
-from quantref.ops.codes import Reinterpret
+from quantref.ops.codes import DequantizeBlocks, Reinterpret
 from quantref.ops.formulas.base import is_copy, is_quantized
 from quantref.ops.movement import Reshape, Transpose
 from quantref.ops.step import prepare
@@ -31,8 +31,11 @@ class Builder:
         self._contents: dict[Value, Contents] = {}
         self._variants: dict[tuple[Value, Any], Value] = {}
         self._count = 0
+        self._node_name = ""
 
-    def count_node(self) -> None:
+    def begin_node(self, name: str | None) -> None:
+        """Count a node of the file. What is built for it takes its name, if one is given."""
+        self._node_name = self._node_name if name is None else name
         self._count += 1
         require(self._count <= MAX_NODES, f"the model has over {MAX_NODES} nodes")
 
@@ -46,7 +49,7 @@ class Builder:
         inputs = [
             each if isinstance(each, Value) else self.scalar(each, tensors[0]) for each in operands
         ]
-        node = make_node(op, inputs, quants=[quant])
+        node = make_node(op, inputs, quants=[quant], name=self._node_name)
         if _is_worth_folding(node):
             arrays: list[Any] = [value.data for value in inputs]
             results = prepare(node, get_arithmetic("onnxruntime")).evaluate(*arrays)
@@ -123,8 +126,8 @@ class Builder:
 def _is_worth_folding(node: Node) -> bool:
     if any(value.data is None for value in node.inputs):
         return False
-    # Integer arithmetic depends on the preset, which is not chosen yet.
-    if is_quantized(node) and not is_copy(node):
+    # Codes stay codes: their arithmetic depends on the preset, which is not chosen yet.
+    if (is_quantized(node) and not is_copy(node)) or isinstance(node.op, DequantizeBlocks):
         return False
     if node.op.is_view or isinstance(node.op, Transpose):
         return True

@@ -63,7 +63,7 @@ class Library:
                     continue
                 visited.add((domain, node.op_type, node.overload))
                 if function := self.function(node):
-                    pending.append((function.node, opsets | opsets_of(function.opset_import)))
+                    pending.append((function.node, {**opsets, **opsets_of(function.opset_import)}))
                 elif (domain, node.op_type) not in READERS:
                     schema = schema_of(domain, node.op_type, opsets.get(domain, 0))
                     if not (schema and _has_body(schema)):

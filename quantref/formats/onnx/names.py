@@ -74,3 +74,6 @@ AUTO_PADS = {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 
 CHANNELS_LAST = (0, 2, 3, 1)
 CHANNELS_FIRST = (0, 3, 1, 2)
+
+# The start of the name given to a dimension that the file leaves without one.
+NAMELESS = "?"

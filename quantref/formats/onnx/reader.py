@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import ModelProto, ValueInfoProto, defs
 
 import quantref.formats.onnx.readers  # noqa: F401  (registers them)
 from quantref.errors import QuantrefError, require
 from quantref.formats.onnx.builder import Builder
 from quantref.formats.onnx.functions import Library, domain_of, opsets_of
+from quantref.formats.onnx.names import NAMELESS
 from quantref.formats.onnx.scope import Context, Scope
 from quantref.formats.onnx.tensors import dtype_of
 from quantref.graph import Dim, Graph, Node, Value, symbol, variable
@@ -21,9 +22,6 @@ from quantref.passes.engine import transform
 
 # The fields of a model that describe it, and that a rewritten file keeps.
 DESCRIPTION = ("doc_string", "domain", "model_version")
-
-# The start of the name given to a dimension that the file leaves without one.
-NAMELESS = "?"
 
 
 def read(data: bytes, folder: Path) -> Graph:
@@ -46,7 +44,7 @@ def read(data: bytes, folder: Path) -> Graph:
     outputs = [
         _output(value, info.name) for value, info in zip(results, model.graph.output, strict=True)
     ]
-    metadata = _metadata(model, opsets.get("", newest))
+    metadata = _metadata(model)
     name = str(model.graph.name) or "main"
     graph = Graph(inputs, outputs, name=name, format="onnx", metadata=metadata)
     require(all(isinstance(name, str) for name in graph.values), "a name is not valid UTF-8")
@@ -90,7 +88,7 @@ def _output(value: Value, name: str) -> Value:
     return Node(Identity(), [value], [Value(name, value.type)]).output
 
 
-def _metadata(model: ModelProto, opset: int) -> dict[str, Any]:
+def _metadata(model: ModelProto) -> dict[str, Any]:
     declared = {
         info.name: [dim.dim_param for dim in info.type.tensor_type.shape.dim]
         for info in model.graph.output
@@ -98,7 +96,7 @@ def _metadata(model: ModelProto, opset: int) -> dict[str, Any]:
     description = {field: getattr(model, field) for field in DESCRIPTION}
     return {
         "user": {str(entry.key): str(entry.value) for entry in model.metadata_props},
-        "onnx": {"opset": opset, "description": description, "output_dims": declared},
+        "onnx": {"description": description, "output_dims": declared},
     }
 
 

@@ -88,24 +88,22 @@ class Scope:
                 for index, name in enumerate(node.output):
                     if name:
                         require(index < len(results), f"output {index} is not supported")
-                        self.values[name] = self._named(results[index], name, node.name)
+                        self.values[name] = self._named(results[index], name)
             except QuantrefError as error:
                 label = node.name or next(iter(node.output), "")
                 raise QuantrefError(f"{node.op_type} '{label}': {error}") from None
 
-    def _named(self, value: Value, name: str, node_name: str) -> Value:
+    def _named(self, value: Value, name: str) -> Value:
         if self.context.depth or (value.name and value.data is not None):
             return value
         if value.name:
             value = self.build.apply(Identity(), value)
         # No graph holds this value yet, so it can still be named.
         value.name = name
-        if value.producer is not None:
-            value.producer.name = node_name
         return value
 
     def read_node(self, node: NodeProto) -> list[Value]:
-        self.build.count_node()
+        self.build.begin_node(None if self.context.depth else str(node.name))
         operands = [self.find(name) if name else None for name in node.input]
         attributes = self._attributes(node)
         if function := self.context.library.function(node):
@@ -117,20 +115,14 @@ class Scope:
             check_operands(node.op_type, opset, operands)
         reader = READERS.get((domain, node.op_type))
         if reader is None:
-            resolved = NodeProto(
-                op_type=node.op_type,
-                domain=domain,
-                input=node.input,
-                output=node.output,
-                attribute=attributes.values(),
-            )
-            return self._call(standard_body(resolved, opset, operands), operands, attributes)
+            body = standard_body(_with_attributes(node, attributes), opset, operands)
+            return self._call(body, operands, attributes)
         wanted = [bool(name) for name in node.output]
         view = OnnxNode(node.op_type, opset, operands, attributes, wanted, self)
         try:
             results = reader(view)
         except NotYetKnown as need:
-            return self._defer(node, need)
+            return self._defer(_with_attributes(node, attributes), need)
         require(not view.unread, f"unsupported attributes: {sorted(view.unread, key=str)}")
         return [results] if isinstance(results, Value) else list(results)
 
@@ -190,10 +182,7 @@ class Scope:
             for name in dict.fromkeys([*used, *returned])
             if name in self.values and name not in awaited
         ]
-        # A copy, or this node would keep all of the parsed file in memory.
-        site = Site(
-            deepcopy(node), (*others, *awaited), replace(self.context, depth=self.context.depth + 1)
-        )
+        site = Site(node, (*others, *awaited), replace(self.context, depth=self.context.depth + 1))
         types = need.types[: len(node.output)]
         op = Deferred(
             Reread(site),
@@ -203,3 +192,11 @@ class Scope:
         )
         operands = [self.build.reinterpret(self.values[name], None) for name in site.names]
         return list(make_node(op, operands).outputs)
+
+
+def _with_attributes(node: NodeProto, attributes: Mapping[str, AttributeProto]) -> NodeProto:
+    """A copy, which does not keep the parsed file in memory."""
+    copy = deepcopy(node)
+    del copy.attribute[:]
+    copy.attribute.extend(attributes.values())
+    return copy

@@ -69,4 +69,5 @@ def _range(node: OnnxNode) -> Value:
             span = node.build.dims(node.build.apply(Subtract(), node.input(1), start))
             raise NotYetKnown([0, 1, 2], TensorType(span[:1], start.type.dtype))
         raise NotYetKnown([0, 1, 2], unknown(start, 1))
-    return node.build.apply(Range(*map(node.scalar, range(3)), start.type.dtype.name))
+    op = Range(node.scalar(0), node.scalar(1), node.scalar(2), start.type.dtype.name)
+    return node.build.apply(op)

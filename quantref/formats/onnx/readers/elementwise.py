@@ -38,7 +38,8 @@ def _sum(node: OnnxNode) -> Value:
 
 @reads("Mean")
 def _mean(node: OnnxNode) -> Value:
-    return node.build.apply(binary.Divide(), _sum(node), len(node.operands))
+    total = _combine(node, binary.Add())
+    return node.build.apply(binary.Divide(), total, len(node.operands))
 
 
 @reads("Mod")

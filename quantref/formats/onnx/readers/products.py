@@ -33,7 +33,7 @@ def _require_floats(x: Value) -> None:
 @reads("MatMul")
 def _matmul(node: OnnxNode) -> Value:
     _require_floats(node.input())
-    return matmul(node.build, *node.inputs())
+    return matmul(node.build, node.input(0), node.input(1))
 
 
 def dense_operands(node: OnnxNode, a: Value, b: Value) -> tuple[Value, Value]:

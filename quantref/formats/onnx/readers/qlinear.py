@@ -25,7 +25,7 @@ from quantref.ops.movement import Concatenate
 from quantref.ops.normalization import Softmax
 from quantref.ops.products import Dense
 from quantref.ops.reductions import Mean
-from quantref.ops.unary import Activate, Dequantize, Sigmoid
+from quantref.ops.unary import Activate, Dequantize, Quantize, Sigmoid
 
 
 def _codes(node: OnnxNode, index: int, axis: int | None = None) -> Value:
@@ -134,14 +134,21 @@ def _average_pool(node: OnnxNode) -> Value:
     return on_image(node.build, op, x, quant=_result(node, 3, x))
 
 
+def _requantized(node: OnnxNode, quant: QuantParams, *values: Value) -> list[Value]:
+    return [
+        value if value.type.quant == quant else node.build.apply(Quantize(), value, quant=quant)
+        for value in values
+    ]
+
+
 @reads("QLinearConcat", domain=MICROSOFT)
 def _concat(node: OnnxNode) -> Value:
     first, *others = (_codes(node, index) for index in range(2, max(len(node.operands), 3), 3))
-    op = Concatenate(node.integer("axis"))
-    return node.build.apply(op, first, *others, quant=_result(node, 0, first))
+    parts = _requantized(node, _result(node, 0, first), first, *others)
+    return node.build.apply(Concatenate(node.integer("axis")), *parts)
 
 
 @reads("QLinearWhere", domain=MICROSOFT)
 def _where(node: OnnxNode) -> Value:
     a, b = _codes(node, 1), _codes(node, 4)
-    return node.build.apply(Select(), node.input(0), a, b, quant=_result(node, 7, a))
+    return node.build.apply(Select(), node.input(0), *_requantized(node, _result(node, 7, a), a, b))

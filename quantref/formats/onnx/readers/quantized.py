@@ -11,13 +11,13 @@ from quantref.formats.onnx.builder import Builder
 from quantref.formats.onnx.node import OnnxNode, reads
 from quantref.formats.onnx.readers.elementwise import cast
 from quantref.formats.onnx.readers.products import matmul
-from quantref.formats.onnx.readers.spatial import convolution
+from quantref.formats.onnx.readers.spatial import convolution, optional
 from quantref.formats.onnx.tensors import code_of, dtype_of
 from quantref.graph import Value
 from quantref.graph.dims import element_count, normalize_axis
 from quantref.ops.activation import Activation
 from quantref.ops.binary import Add, Divide, Multiply, Subtract
-from quantref.ops.codes import DynamicQuantize
+from quantref.ops.codes import DequantizeBlocks, DynamicQuantize
 from quantref.ops.dynamic import Range
 from quantref.ops.indexing import Gather
 from quantref.ops.movement import ExpandDims
@@ -91,6 +91,10 @@ def _dequantize(node: OnnxNode) -> Value:
     dtype = dtype_of(declared) if declared else node.operand(1).type.dtype
     if dtype == np.float32 and (params := _linear_params(node, codes.type.dtype)):
         return build.apply(Dequantize(), build.reinterpret(codes, params))
+    if (block := node.integer("block_size", 0)) and is_integer(codes.type.dtype):
+        op = DequantizeBlocks(node.integer("axis", 1), block)
+        scale = build.cast(node.input(1), "float32")
+        return build.cast(build.apply(op, node.input(), scale, *optional(node, 2)), dtype)
     steps = build.cast(node.input(), "float32")
     if node.has(2):
         steps = build.apply(Subtract(), steps, _spread(node, 2, "float32"))

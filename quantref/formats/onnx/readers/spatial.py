@@ -88,7 +88,7 @@ def _conv_transpose(node: OnnxNode) -> Value:
     _check_kernel(node, x, w)
     rank, groups = spatial_rank(x), node.integer("group", 1)
     strides, dilations, padding = _geometry(node, x)
-    size = None
+    size: Any = None
     if "output_shape" in node.attributes:
         size = (1, *node.integers("output_shape")[-rank:])[-2:]
         require(len(size) == 2, "'output_shape' is too short")
