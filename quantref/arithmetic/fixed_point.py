@@ -93,3 +93,49 @@ def tanh(values: np.ndarray, integer_bits: int) -> np.ndarray:
     # One more integer bit doubles the value.
     doubled = exp_of_negative(-np.abs(values), integer_bits + 1)
     return np.sign(values) * shift_left(_two_over_one_plus(doubled) - _constant(1, 2), 2)
+
+
+def scale(values: np.ndarray, mantissa: np.ndarray, exponent: np.ndarray) -> np.ndarray:
+    """`values * mantissa * 2**(exponent - 31)`, rounded twice."""
+    product = multiply(values << np.maximum(exponent, 0), mantissa)
+    return shift_right(product, np.clip(-exponent, 0, 62))
+
+
+def inverse_sqrt(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`1 / sqrt(value)` as a mantissa and an exponent for `scale`. Zero counts as one."""
+    # Powers of four bring each value into 2**27..2**29, where Q3.28 holds Newton's steps.
+    fours = (29 - bit_length(np.maximum(values, 1))) // 2
+    normalized = (values << 2 * np.maximum(fours, 0)) >> 2 * np.maximum(-fours, 0)
+    half = shift_right(normalized >> 1, 1)
+    estimate = np.full_like(values, _constant(1, 3))
+    for _ in range(5):
+        cube = shift_left(multiply(multiply(estimate, estimate), estimate), 6)
+        estimate = shift_left(multiply(estimate, _constant(1.5, 3)) - multiply(half, cube), 3)
+    mantissa = multiply(estimate, _constant(math.sqrt(0.5))) << np.maximum(fours - 11, 0)
+    is_small = values <= 1
+    return np.where(is_small, ONE, mantissa), np.where(is_small, 0, np.minimum(fours - 11, 0))
+
+
+def logarithm(values: np.ndarray, fraction_bits: int) -> np.ndarray:
+    """The natural logarithm in Q5.26, of values of at least one."""
+    excess = np.maximum(bit_length(values) - 31, 0)
+    values, integer_bits = values >> excess, 31 - fraction_bits + excess
+
+    # value = rest * 2**power, with the power an odd multiple of 1/4 and the rest near 2**-0.25.
+    sqrt_half, centre = _constant(math.sqrt(0.5)), _constant(0.5**0.25)
+    headroom = 31 - bit_length(values)
+    scaled_headroom = 31 - bit_length(multiply(values, sqrt_half))
+    rest = np.minimum(
+        shift_left(multiply(values << headroom, sqrt_half), 1), shift_left(values, scaled_headroom)
+    )
+    quarters = 4 * integer_bits - np.minimum(4 * headroom + 3, 4 * scaled_headroom + 1)
+
+    # A rational approximation around that centre, summed in Q6.25.
+    root = 2**0.25
+    mean, gap = (rest + centre + 1) >> 1, 2 * (rest - centre)
+    square = multiply(gap, gap)
+    numerator = multiply(gap, rest) + multiply(multiply(gap, square), _constant(11 / 240 * root))
+    factor = _constant(2 / root - root) + gap + multiply(square, _constant(root / 20))
+    inverse = one_over_one_plus(multiply(mean, factor) + multiply(gap, _constant(root / 4)))
+    whole = multiply(quarters * _constant(1 / 4, 6), _constant(math.log(2)))
+    return shift_left(whole + multiply(shift_right(numerator, 6), inverse), 1)

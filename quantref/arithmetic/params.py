@@ -131,10 +131,16 @@ def quantize(
     with np.errstate(over="ignore", invalid="ignore"):
         real = np.asarray(values, precision)
         scale, zero_point = params.along(real.shape)
-        steps = real * (1 / scale) if rounding == Quantizing.RECIPROCAL else real / scale
+        steps = real * (1 / scale) if "reciprocal" in rounding else real / scale
     steps = np.where(np.isnan(steps), 0, steps)
-    whole = round_away(steps) if rounding == Quantizing.AWAY else np.rint(steps)
-    return np.asarray(saturate(whole + zero_point.astype(precision), params.dtype))
+    codes = round_steps(steps, zero_point.astype(precision), rounding)
+    return np.asarray(saturate(codes, params.dtype))
+
+
+def round_steps(steps: np.ndarray, zero_point: ArrayLike, rounding: Quantizing | str) -> np.ndarray:
+    """Unclamped codes, for values in units of their scale."""
+    nearest = round_away if "away" in rounding else np.rint
+    return nearest(steps + zero_point) if "shifted" in rounding else nearest(steps) + zero_point
 
 
 def dequantize(codes: ArrayLike, params: QuantParams) -> np.ndarray:

@@ -20,6 +20,7 @@ class FixedRescale:
     """`(a * multiplier + offset - (tie if a < 0 else 0)) >> shift`, in int64.
 
     Every fixed-point rounding has this one form. Each field is a scalar or one value a channel.
+    32-bit values cannot overflow it; wider ones that would are computed without a limit.
     """
 
     multiplier: np.ndarray
@@ -29,7 +30,17 @@ class FixedRescale:
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         wide = np.asarray(values, np.int64)
+        if self._may_overflow(wide):
+            exact = self._shifted(wide.astype(object))
+            return np.asarray(np.clip(exact, -(2**62), 2**62), np.int64)
+        return self._shifted(wide)
+
+    def _shifted(self, wide: np.ndarray) -> np.ndarray:
         return (wide * self.multiplier + self.offset - (wide < 0) * self.tie) >> self.shift
+
+    def _may_overflow(self, wide: np.ndarray) -> bool:
+        largest = max(int(wide.max(initial=0)), -int(wide.min(initial=0)))
+        return largest * int(np.abs(self.multiplier).max()) > 2**62
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +101,8 @@ def fixed_rescale(
         tie = np.minimum(offset, 1)
     elif rounding == Rounding.FLOOR:
         offset = np.zeros_like(offset)
+    # Only negative sums meet a negative multiplier, so their products are positive.
+    tie = tie * (multiplier >= 0)
     return FixedRescale(*map(np.asarray, (multiplier, offset, tie, shift)))
 
 
@@ -111,8 +124,19 @@ def rescale_from(mantissa: ArrayLike, exponent: ArrayLike, rule: Rule) -> Rescal
 def rescale_by(real: ArrayLike, rule: Rule) -> Rescale:
     """Multiplication by `real`, as `rule` rounds it."""
     if rule.rounding in (Rounding.FLOAT32, Rounding.FLOAT64):
+        if rule.multiplier_bits < 32:
+            mantissa, exponent = split_multiplier(real)
+            narrowed = narrow_mantissa(mantissa, rule.multiplier_bits)
+            real = np.ldexp(narrowed, exponent + 1 - rule.multiplier_bits)
         return FloatRescale(np.asarray(real, rule.rounding.value))
     return rescale_from(*split_multiplier(real), rule)
+
+
+def shifted_by(bits: int, rule: Rule) -> Rescale:
+    """Division by `2**bits`, as `rule` rounds it."""
+    if rule.rounding in (Rounding.FLOAT32, Rounding.FLOAT64):
+        return rescale_by(2.0**-bits, rule)
+    return fixed_rescale(1, 31 - bits, rule.rounding)
 
 
 UNCHANGED = fixed_rescale(1, 31, Rounding.FLOOR)

@@ -1,13 +1,14 @@
 """Arithmetic as data: a table from operator to the rule that it computes by."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any
 
 import numpy as np
 
 from quantref.arithmetic.folding import Folding
+from quantref.errors import require
 
 
 class Rounding(StrEnum):
@@ -36,6 +37,19 @@ class Quantizing(StrEnum):
     AWAY = "away"  # away(x / scale) + zero_point
     EVEN = "even"  # even(x / scale) + zero_point
     RECIPROCAL = "reciprocal"  # even(x * (1 / scale)) + zero_point
+    RECIPROCAL_AWAY = "reciprocal-away"  # away(x * (1 / scale)) + zero_point
+    SHIFTED_AWAY = "shifted-away"  # away(x / scale + zero_point)
+    SHIFTED_EVEN = "shifted-even"  # even(x / scale + zero_point)
+    SHIFTED_RECIPROCAL = "shifted-reciprocal"  # even(x * (1 / scale) + zero_point)
+    SHIFTED_RECIPROCAL_AWAY = "shifted-reciprocal-away"  # away(x * (1 / scale) + zero_point)
+
+
+_CHOICES = {"rounding": Rounding, "derivation": Derivation, "quantizing": Quantizing}
+
+
+def _require_width(name: str, bits: object, widest: int) -> None:
+    is_valid = isinstance(bits, int) and 2 <= bits <= widest
+    require(is_valid, f"{name} must be a whole number from 2 to {widest}, not {bits!r}")
 
 
 @dataclass(frozen=True)
@@ -50,36 +64,103 @@ class Rule:
     rounding: Rounding = Rounding.DOUBLE
     derivation: Derivation = Derivation.FLOAT64
     quantizing: Quantizing = Quantizing.AWAY
+    # The width of the multiplier's mantissa, with its sign bit.
     multiplier_bits: int = 32
+    # Whether a test compares this rule with the real runtime.
     verified: bool = False
-    # The width of a product's sum. None is 32 bits, or 64 beside an int64 bias.
+    # The width of a product's sum. None is 32 bits, or 64 for 16-bit inputs without an int32 bias.
     accumulator_bits: int | None = None
     # Whether a sum that does not fit that width saturates. Otherwise it wraps.
     saturate: bool = False
     # Whether each two adjacent products of unsigned codes and int8 weights saturate to 16 bits.
     saturate_pairs: bool = False
 
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            value = getattr(self, name)
+            require(value in tuple(choices), f"{name} {value!r} is none of: {', '.join(choices)}")
+            object.__setattr__(self, name, choices(value))
+        _require_width("multiplier_bits", self.multiplier_bits, 32)
+        if self.accumulator_bits is not None:
+            _require_width("accumulator_bits", self.accumulator_bits, 64)
+        for name in ("verified", "saturate", "saturate_pairs"):
+            require(isinstance(getattr(self, name), bool), f"{name} must be True or False")
 
-@dataclass(frozen=True, eq=False)
+    def __str__(self) -> str:
+        values = ((item, getattr(self, item.name)) for item in fields(self)[1:])
+        changed = (f"{item.name}={value}" for item, value in values if value != item.default)
+        return ", ".join([self.formula, *changed])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Arithmetic:
-    """A runtime's rules, by operator name ("Dense") or name and input dtype ("Dense:int16")."""
+    """A runtime's rules, by operator name ("Dense") or by name and dtypes ("Dense:int16,int8").
+
+    The dtypes of a key are the leading ones of the inputs and then the outputs. The longest key
+    that matches a node gives its rule.
+    """
 
     name: str
     version: str
     rules: Mapping[str, Rule] = field(default_factory=dict)
-    default: Rule = Rule()
+    default: Rule = field(default_factory=Rule)
     # How quantize and dequantize pairs become integer operators; None computes them as written.
     folding: Folding | None = None
 
-    def rule(self, names: Iterable[str], dtype: np.dtype) -> Rule:
-        """The rule for the first of `names` that has one."""
-        for name in names:
-            for key in (f"{name}:{dtype.name}", name):
-                if key in self.rules:
-                    return self.rules[key]
-        return self.default
+    def __post_init__(self) -> None:
+        for key, rule in {**self.rules, "default": self.default}.items():
+            require(isinstance(rule, Rule), f"the entry for {key!r} is {rule!r}, not a Rule")
 
-    def derive(self, name: str, **changes: Any) -> "Arithmetic":
-        """A copy with these fields of every rule changed."""
-        rules = {key: replace(rule, verified=False, **changes) for key, rule in self.rules.items()}
-        return replace(self, name=name, rules=rules)
+    def key(self, names: Iterable[str], *dtypes: np.dtype) -> str | None:
+        """The longest matching key, for the first of `names` that has any."""
+        signature = [dtype.name for dtype in dtypes]
+        for name in names:
+            for length in range(len(signature), -1, -1):
+                key = f"{name}:{','.join(signature[:length])}" if length else name
+                if key in self.rules:
+                    return key
+        return None
+
+    def rule(self, names: Iterable[str], *dtypes: np.dtype) -> Rule:
+        key = self.key(names, *dtypes)
+        return self.default if key is None else self.rules[key]
+
+    def derive(
+        self, name: str, operators: str | Iterable[str] | None = None, **changes: Any
+    ) -> "Arithmetic":
+        """A copy with these fields changed in the rules of `operators`, or else in every rule.
+
+        A rule that changes is no longer verified.
+        """
+        settings = [item.name for item in fields(Rule) if item.name != "verified"]
+        for setting in changes:
+            require(setting in settings, f"{setting!r} is none of: {', '.join(settings)}")
+        known = {key.partition(":")[0] for key in self.rules}
+        chosen = [operators] if isinstance(operators, str) else operators
+        chosen = known if chosen is None else set(chosen)
+        for operator in sorted(chosen - known):
+            require(False, f"{self.name} has no rule for {operator!r}, only for: {_list(known)}")
+
+        def changed(rule: Rule) -> Rule:
+            new = replace(rule, **changes)
+            return rule if new == rule else replace(new, verified=False)
+
+        rules = {
+            key: changed(rule) if key.partition(":")[0] in chosen else rule
+            for key, rule in self.rules.items()
+        }
+        default = changed(self.default) if operators is None else self.default
+        return Arithmetic(name, f"derived from {self.version}", rules, default, self.folding)
+
+    def __repr__(self) -> str:
+        return f"Arithmetic({self.name!r}, {self.version!r})"
+
+    def __str__(self) -> str:
+        rows = [*sorted(self.rules.items()), ("any other", self.default)]
+        width = max(len(key) for key, _ in rows)
+        lines = (f"  {key:{width}}  {rule}" for key, rule in rows)
+        return "\n".join([f"{self.name} ({self.version})", *lines])
+
+
+def _list(names: Iterable[str]) -> str:
+    return ", ".join(sorted(names))

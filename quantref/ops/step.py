@@ -9,7 +9,10 @@ import numpy as np
 from quantref.arithmetic import Arithmetic, Rule
 from quantref.errors import QuantrefError
 from quantref.graph import Node
+from quantref.ops.activation import RELU6
 from quantref.ops.formulas import Numbers, numbers_for
+from quantref.ops.products import Conv2D
+from quantref.ops.unary import Activate
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +39,29 @@ class Step:
         )
 
 
+def rule_names(node: Node) -> tuple[str, ...]:
+    """The names to try in an arithmetic table, the most specific first."""
+    op = node.op
+    names = op.rule_names(*(value.type for value in node.inputs))
+    if isinstance(op, Activate) and op.activation.slope != 1:
+        return ("LeakyRelu", *names)
+    if isinstance(op, Activate) and op.activation == RELU6:
+        return ("Relu6", *names)
+    if isinstance(op, Conv2D) and "DepthwiseConv2D" in names and op.dilations != (1, 1):
+        return ("DilatedDepthwiseConv2D", *names)
+    return names
+
+
+def rule_key(node: Node, arithmetic: Arithmetic) -> str | None:
+    """The entry of the table that the node computes by; None for the default."""
+    # No key names more operands than a product has.
+    operands = (*node.inputs, *node.outputs)[:4]
+    return arithmetic.key(rule_names(node), *(value.type.dtype for value in operands))
+
+
 def prepare(node: Node, arithmetic: Arithmetic) -> Step:
-    types = [value.type for value in node.inputs]
-    rule = arithmetic.rule(node.op.rule_names(*types), (types or [node.output.type])[0].dtype)
+    key = rule_key(node, arithmetic)
+    rule = arithmetic.default if key is None else arithmetic.rules[key]
     try:
         with np.errstate(all="ignore"):
             return Step(node, rule, *numbers_for(node, rule))

@@ -1,10 +1,14 @@
 """The arithmetic of each runtime. Each module here exports its presets as `PRESETS`."""
 
-from quantref.arithmetic.presets import onnxruntime, tflite
+from quantref.arithmetic.presets import from_source, onnxruntime, tflite
 from quantref.arithmetic.rules import Arithmetic
 from quantref.errors import require
 
-PRESETS = {preset.name: preset for family in (tflite, onnxruntime) for preset in family.PRESETS}
+PRESETS = {
+    preset.name: preset
+    for family in (tflite, onnxruntime, from_source)
+    for preset in family.PRESETS
+}
 
 
 def get_arithmetic(choice: Arithmetic | str | None, file_format: str | None = None) -> Arithmetic:

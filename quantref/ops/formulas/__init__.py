@@ -8,9 +8,18 @@ from importlib import import_module
 from pkgutil import iter_modules
 
 from quantref.arithmetic import Rule
-from quantref.errors import require
+from quantref.errors import QuantrefError, require
 from quantref.graph import Node
-from quantref.ops.formulas.base import FORMULAS, Copy, Numbers, Real, is_copy, is_quantized
+from quantref.ops.formulas.base import (
+    FORMULAS,
+    Copy,
+    Numbers,
+    Real,
+    Unverified,
+    is_copy,
+    is_quantized,
+)
+from quantref.ops.formulas.pairs import SaturatedSums, saturates_pairs
 from quantref.ops.formulas.product import OutputStage
 from quantref.ops.formulas.table import Table, as_table
 from quantref.ops.lookup import Lookup
@@ -29,9 +38,20 @@ def numbers_for(node: Node, rule: Rule) -> tuple[Numbers, bool]:
     if is_copy(node):
         return Copy(), True
     if not is_quantized(node):
+        if rule.saturate_pairs and saturates_pairs(node):
+            return SaturatedSums(), rule.verified
         return Real(rule.quantizing), True
-    require(rule.formula in FORMULAS, f"unknown formula {rule.formula!r}")
-    numbers = FORMULAS[rule.formula](node, rule)
-    verified = rule.verified and numbers is not None
-    numbers = numbers or Real(rule.quantizing)
+    found = _apply_formula(node, rule)
+    if isinstance(found, Numbers):
+        numbers, verified = found, rule.verified
+    else:
+        numbers, verified = found.numbers if found else Real(rule.quantizing), False
     return as_table(node, numbers) or numbers, verified
+
+
+def _apply_formula(node: Node, rule: Rule) -> Numbers | Unverified | None:
+    if rule.formula not in FORMULAS:
+        raise QuantrefError(f"formula {rule.formula!r} is none of: {', '.join(sorted(FORMULAS))}")
+    function, operators = FORMULAS[rule.formula]
+    require(isinstance(node.op, operators), f"formula {rule.formula!r} is for other operators")
+    return function(node, rule)

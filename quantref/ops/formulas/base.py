@@ -1,16 +1,19 @@
-"""The registry of formulas, and the two that hold for any operator."""
+"""The registry of formulas, those that hold for any operator, and what formulas share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from quantref.arithmetic import Quantizing, Rule, dequantize, quantize
 from quantref.arithmetic.dtypes import compute_dtype, integer_range
-from quantref.graph import Node, TensorType
+from quantref.graph import Node, Operator, TensorType, Value
 from quantref.ops.activation import LINEAR, Activation
 from quantref.ops.codes import Reinterpret
+
+_NARROW = tuple(map(np.dtype, ("int8", "uint8", "int16", "uint16")))
 
 
 class Numbers:
@@ -19,14 +22,23 @@ class Numbers:
     apply: ClassVar[Callable[..., Any]]
 
 
+@dataclass(frozen=True)
+class Unverified:
+    """Numbers for a node that lies outside what its rule was checked on."""
+
+    numbers: Numbers
+
+
 # A formula returns None for operands that it does not cover; the node then computes as `Real`.
-Formula = Callable[[Node, Rule], Numbers | None]
-FORMULAS: dict[str, Formula] = {}
+Formula = Callable[[Node, Rule], Numbers | Unverified | None]
+FORMULAS: dict[str, tuple[Formula, tuple[type[Operator], ...]]] = {}
 
 
-def formula(name: str) -> Callable[[Formula], Formula]:
+def formula(name: str, *operators: type[Operator]) -> Callable[[Formula], Formula]:
+    """Register a formula for these classes of operator, or else for all."""
+
     def register(function: Formula) -> Formula:
-        FORMULAS[name] = function
+        FORMULAS[name] = function, operators or (Operator,)
         return function
 
     return register
@@ -35,6 +47,14 @@ def formula(name: str) -> Callable[[Formula], Formula]:
 @dataclass(frozen=True)
 class Copy(Numbers):
     """Stored elements move as they are."""
+
+    def apply(self, node: Node, *arrays: np.ndarray) -> Any:
+        return node.op.compute(*arrays)
+
+
+@dataclass(frozen=True)
+class OnCodes(Numbers):
+    """The operator's own definition on the stored codes: for maxima and minima."""
 
     def apply(self, node: Node, *arrays: np.ndarray) -> Any:
         return node.op.compute(*arrays)
@@ -66,6 +86,12 @@ def _real(node: Node, rule: Rule) -> Real:
     return Real(rule.quantizing)
 
 
+@formula("codes")
+def _codes(node: Node, rule: Rule) -> OnCodes | None:
+    """Codes pass through, even where the scales of the inputs and outputs differ."""
+    return OnCodes() if shares_dtype(node) else None
+
+
 def is_quantized(node: Node) -> bool:
     return any(value.type.quant is not None for value in (*node.inputs, *node.outputs))
 
@@ -89,13 +115,24 @@ def code_limits(activation: Activation, output: TensorType, rule: Rule) -> tuple
     return int(low), int(high)
 
 
-def per_tensor(node: Node, widest: int = 2) -> list[tuple[np.float32, int]] | None:
-    """The scale and zero point of each input and output, if all have one and are narrow enough."""
-    quants = [value.type.quant for value in (*node.inputs, *node.outputs)]
-    usable = [q for q in quants if q and q.axis is None and q.dtype.itemsize <= widest]
+def scale_and_zero(values: Sequence[Value]) -> list[tuple[np.float32, int]] | None:
+    """The scale and zero point of each value, if all are 8-bit or 16-bit and have just one."""
+    quants = [value.type.quant for value in values]
+    usable = [quant for quant in quants if quant and quant.axis is None and quant.dtype in _NARROW]
     if len(usable) < len(quants):
         return None
     return [(np.float32(quant.scale), int(quant.zero_point)) for quant in usable]
+
+
+def per_tensor(node: Node) -> list[tuple[np.float32, int]] | None:
+    """`scale_and_zero` of the inputs and then the outputs."""
+    return scale_and_zero((*node.inputs, *node.outputs))
+
+
+def has_output(node: Node, dtype: DTypeLike, scale: float | np.floating, zero_point: int) -> bool:
+    """Whether the output has the quantization that a kernel assumes, to 0.1% as in TFLite."""
+    y = node.output.type.params
+    return y.dtype == dtype and y.zero_point == zero_point and abs(y.scale / scale - 1) <= 1e-3
 
 
 def clamp_limits(node: Node, rule: Rule) -> tuple[int, int] | None:
@@ -104,7 +141,8 @@ def clamp_limits(node: Node, rule: Rule) -> tuple[int, int] | None:
     return code_limits(activation, node.output.type, rule) if activation.slope == 1 else None
 
 
-def keeps_quantization(node: Node) -> bool:
-    """Whether all inputs and outputs share one scale and zero point."""
-    quants = {value.type.quant for value in (*node.inputs, *node.outputs)}
-    return len(quants) == 1 and per_tensor(node) is not None
+def shares_dtype(node: Node) -> bool:
+    """Whether the output and the quantized operands are codes of one dtype, each with one scale."""
+    coded = [value for value in (*node.inputs, *node.outputs) if value.type.quant is not None]
+    dtypes = {value.type.dtype for value in (node.inputs[0], node.output, *coded)}
+    return node.output in coded and len(dtypes) == 1 and scale_and_zero(coded) is not None

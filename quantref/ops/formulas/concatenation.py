@@ -10,6 +10,7 @@ from quantref.arithmetic.rescale import round_away
 from quantref.graph import Node
 from quantref.ops.formulas.base import Numbers, formula, per_tensor
 from quantref.ops.formulas.table import every_code
+from quantref.ops.movement import Concatenate
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,7 @@ class OperandTables(Numbers):
         return node.op.compute(*(table[part.view(np.uint8)] for table, part in pairs))
 
 
-@formula("concatenate")
+@formula("concatenate", Concatenate)
 def _concatenate(node: Node, rule: Rule) -> OperandTables | None:
     params, dtype = per_tensor(node), node.output.type.dtype
     if params is None or not is_byte(dtype) or node.inputs[0].type.dtype != dtype:

@@ -8,15 +8,17 @@ from quantref.arithmetic.rescale import (
     narrow_mantissa,
     real_multiplier,
     rescale_by,
+    shifted_by,
     split_multiplier,
 )
 from quantref.graph import Node
 from quantref.ops.activation import LINEAR
-from quantref.ops.formulas.base import code_limits, formula, per_tensor
+from quantref.ops.formulas.base import code_limits, formula, per_tensor, shares_dtype
 from quantref.ops.formulas.table import Table, WideTable, every_code, table_of
+from quantref.ops.unary import Abs, Activate, HardSwish, Quantize
 
 
-@formula("requantize")
+@formula("requantize", Quantize, Activate, Abs)
 def _requantize(node: Node, rule: Rule) -> Table | WideTable | None:
     """A change of scale, with the operator's slope and clamp if it has them."""
     if (params := per_tensor(node)) is None:
@@ -24,6 +26,8 @@ def _requantize(node: Node, rule: Rule) -> Table | WideTable | None:
     (x_scale, x_zero), (y_scale, y_zero) = params
     activation = getattr(node.op, "activation", LINEAR)
     centered = every_code(node.inputs[0].type.dtype) - x_zero
+    if isinstance(node.op, Abs):
+        centered = np.abs(centered)
 
     def times(slope: float) -> np.ndarray:
         real = real_multiplier(x_scale, np.float32(abs(slope)), y_scale, rule.derivation)
@@ -36,7 +40,7 @@ def _requantize(node: Node, rule: Rule) -> Table | WideTable | None:
     return table_of(node, np.clip(scaled + y_zero, *limits))
 
 
-@formula("hard-swish")
+@formula("hard-swish", HardSwish)
 def _hard_swish(node: Node, rule: Rule) -> Table | WideTable | None:
     """`x * gate` in 16-bit fixed point, where the gate maps -3..3 to 0..1."""
     dtype = node.inputs[0].type.dtype
@@ -60,3 +64,29 @@ def _hard_swish(node: Node, rule: Rule) -> Table | WideTable | None:
         gate = fixed_point.shift_right(times(fine, gate_mantissa), -gate_exponent)
     gated = np.trunc(((gate + 32768) >> 1) * times(fine, y_mantissa) / 32768).astype(np.int64)
     return table_of(node, fixed_point.shift_right(gated, -y_exponent) + y_zero)
+
+
+@formula("requantize-q8", Quantize, Activate)
+def _requantize_q8(node: Node, rule: Rule) -> Table | WideTable | None:
+    """A change of scale and a slope, by multipliers with eight fractional bits."""
+    if (params := per_tensor(node)) is None:
+        return None
+    (x_scale, x_zero), (y_scale, y_zero) = params
+    activation = getattr(node.op, "activation", LINEAR)
+    ratios = x_scale / y_scale * np.array([1, activation.slope], np.float32)
+    if not np.all((np.abs(ratios) >= 1 / 256) & (np.abs(ratios) <= 128)):
+        return None
+    positive, negative = np.rint(256 * ratios).astype(np.int64)
+    centered = every_code(node.inputs[0].type.dtype) - x_zero
+    steps = shifted_by(8, rule).apply(centered * np.where(centered < 0, negative, positive))
+    return table_of(node, np.clip(steps + y_zero, *code_limits(activation, node.output.type, rule)))
+
+
+@formula("clamp-codes", Activate)
+def _clamp_codes(node: Node, rule: Rule) -> Table | WideTable | None:
+    """A clamp in the input's quantization, whatever the output's."""
+    assert isinstance(node.op, Activate)
+    x = node.inputs[0].type
+    if not shares_dtype(node) or node.op.activation.slope != 1:
+        return None
+    return table_of(node, np.clip(every_code(x.dtype), *code_limits(node.op.activation, x, rule)))

@@ -1,13 +1,14 @@
 """Integer convolutions, dense layers and matrix products."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from quantref.arithmetic import Rescale, Rule
+from quantref.arithmetic import FloatRescale, Quantizing, Rescale, Rounding, Rule
+from quantref.arithmetic.params import round_steps
 from quantref.arithmetic.rescale import real_multiplier, rescale_by
 from quantref.graph import Node, TensorType
-from quantref.ops.formulas.base import Numbers, code_limits, formula
+from quantref.ops.formulas.base import Numbers, Unverified, code_limits, formula
 from quantref.ops.formulas.pairs import pair_error, saturates_pairs
 from quantref.ops.products import Product
 
@@ -58,12 +59,38 @@ class OutputStage(Numbers):
         return self.finish(self.accumulators(node, *arrays))
 
 
+@dataclass(frozen=True, eq=False)
+class FloatOutput(Numbers):
+    """The sums of `stage` times its float32 factor, made into codes as `quantizing` says."""
+
+    stage: OutputStage
+    quantizing: Quantizing
+
+    def apply(self, node: Node, *arrays: np.ndarray) -> np.ndarray:
+        stage = self.stage
+        assert isinstance(stage.rescale, FloatRescale)
+        steps = stage.accumulators(node, *arrays).astype(np.float32) * stage.rescale.factor
+        codes = round_steps(steps, np.float32(stage.zero_point), self.quantizing)
+        return np.clip(codes, stage.low, stage.high)
+
+
 def _centered(codes: np.ndarray, kind: TensorType) -> np.ndarray:
     return codes.astype(np.float64) - kind.params.along(codes.shape)[1]
 
 
-@formula("product")
-def _product(node: Node, rule: Rule) -> OutputStage | None:
+def _bias_matches(node: Node) -> bool:
+    """Whether the bias is in the units of the sums, as integer kernels take for granted."""
+    x, w, bias = node.inputs
+    if bias.type.quant is None:
+        return bias.type.dtype.kind == "i"
+    expected = x.type.params.scale.astype(np.float64) * w.type.params.scale
+    fits = np.abs(bias.type.quant.scale / expected - 1) <= 1e-3
+    if bias.data is not None:
+        fits = fits | (bias.data == 0)
+    return bool(np.all(fits & (bias.type.quant.zero_point == 0)))
+
+
+def _output_stage(node: Node, rule: Rule) -> OutputStage | None:
     op = node.op
     assert isinstance(op, Product)
     x, w, *bias = (value.type for value in node.inputs)
@@ -72,17 +99,32 @@ def _product(node: Node, rule: Rule) -> OutputStage | None:
         return None
     if x.quant.axis is not None or y.quant.axis is not None:
         return None
-    if w.quant.axis not in (None, op.channel_axis(w)) or (bias and bias[0].dtype.kind != "i"):
+    if w.quant.axis not in (None, op.channel_axis(w)) or (bias and not _bias_matches(node)):
+        return None
+    if max(x.dtype.itemsize, w.dtype.itemsize) > 2:
         return None
     real = real_multiplier(x.quant.scale, w.quant.scale, y.quant.scale, rule.derivation)
-    natural_bits = 64 if bias and bias[0].dtype == np.int64 else 32
+    is_wide = bias[0].dtype == np.int64 if bias else x.dtype.itemsize > 1
     slope = op.activation.slope
     return OutputStage(
         rescale_by(real, rule),
         int(y.quant.zero_point),
         *code_limits(op.activation, y, rule),
-        accumulator_bits=rule.accumulator_bits or natural_bits,
+        accumulator_bits=rule.accumulator_bits or (64 if is_wide else 32),
         negative_rescale=None if slope == 1 else rescale_by(real * slope, rule),
         saturate=rule.saturate,
         saturate_pairs=rule.saturate_pairs and saturates_pairs(node),
     )
+
+
+@formula("product", Product)
+def _product(node: Node, rule: Rule) -> OutputStage | Unverified | None:
+    stage = _output_stage(node, rule)
+    # No verified runtime fuses a leaky activation.
+    return Unverified(stage) if stage and stage.negative_rescale else stage
+
+
+@formula("float-product", Product)
+def _float_product(node: Node, rule: Rule) -> FloatOutput | None:
+    stage = _output_stage(node, replace(rule, rounding=Rounding.FLOAT32))
+    return FloatOutput(stage, rule.quantizing) if stage and not stage.negative_rescale else None

@@ -1,4 +1,4 @@
-"""Resizing the stored codes, for an input and an output of one quantization."""
+"""Bilinear resizing of the stored codes. As in the runtimes, the scales play no part."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,24 +8,13 @@ import numpy as np
 
 from quantref.arithmetic import FixedRescale, Rounding, Rule
 from quantref.arithmetic.dtypes import saturate
-from quantref.arithmetic.rescale import fixed_rescale, round_away
+from quantref.arithmetic.rescale import fixed_rescale
 from quantref.graph import Node
-from quantref.ops.formulas.base import Numbers, formula, keeps_quantization
+from quantref.ops.formulas.base import Copy, Numbers, formula, shares_dtype
 from quantref.ops.resize import Resize2D
 
 # For each output index along an axis: the two input indices, and the weight of the second.
 Taps = tuple[np.ndarray, np.ndarray, np.ndarray]
-
-
-@dataclass(frozen=True, eq=False)
-class Nearest(Numbers):
-    """Output pixel (i, j) is input pixel `(rows[i], columns[j])`. Indices are int32."""
-
-    rows: np.ndarray
-    columns: np.ndarray
-
-    def apply(self, node: Node, x: np.ndarray) -> np.ndarray:
-        return x[:, self.rows][:, :, self.columns]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,13 +53,6 @@ def _float_step(op: Resize2D, length: int, count: int) -> np.float32:
     return np.divide(*_step(op, length, count), dtype=np.float32)
 
 
-def _nearest_indices(op: Resize2D, length: int, count: int) -> np.ndarray:
-    offset = 0.5 if op.coordinates == "half_pixel" else 0
-    positions = (np.arange(count, dtype=np.float32) + offset) * _float_step(op, length, count)
-    indices = round_away(positions) if op.coordinates == "align_corners" else np.floor(positions)
-    return np.minimum(indices, length - 1).astype(np.int32)
-
-
 def _float_taps(op: Resize2D, length: int, count: int) -> Taps:
     offset = 0.5 if op.coordinates == "half_pixel" else 0
     index = np.arange(count, dtype=np.float32)
@@ -98,17 +80,20 @@ def _q11_taps(op: Resize2D, length: int, count: int) -> Taps:
 
 def _resize(
     node: Node, taps: Callable[[Resize2D, int, int], Taps], bits: int, rounding: Rounding | None
-) -> Nearest | Bilinear | None:
+) -> Copy | Bilinear | None:
     """`bits` is the number of fractional bits in a weight; without a rounding they are floats."""
     op, x, y = node.op, node.inputs[0].type, node.output.type
     assert isinstance(op, Resize2D)
-    if not (keeps_quantization(node) and x.is_static and x.size and y.size and _is_plain(op)):
+    if not (shares_dtype(node) and x.is_static and y.is_static):
         return None
-    axes = list(zip(x.dims[1:3], y.dims[1:3], strict=True))
-    if op.method == "nearest":
-        return Nearest(*(_nearest_indices(op, *axis) for axis in axes))
+    if op.moves_data:
+        return Copy()
+    # Only the forms that TFLite has.
+    is_plain = op == Resize2D(op.size, coordinates=op.coordinates, nearest=op.nearest)
+    if not is_plain or op.coordinates not in ("half_pixel", "asymmetric", "align_corners"):
+        return None
     indices, weights = [], []
-    for length, count in axes:
+    for length, count in zip(x.dims[1:3], y.dims[1:3], strict=True):
         first, second, weight = taps(op, length, count)
         indices.append(np.clip(np.stack([first, second], 1), 0, length - 1).astype(np.int32))
         both = np.stack([2**bits - weight, weight], 1)
@@ -117,25 +102,16 @@ def _resize(
     return Bilinear(indices[0], indices[1], weights[0], weights[1], rescale)
 
 
-def _is_plain(op: Resize2D) -> bool:
-    """Whether TFLite has this form of resizing."""
-    if op.coordinates not in ("half_pixel", "asymmetric", "align_corners"):
-        return False
-    if op.method == "nearest":
-        return op.nearest == ("floor" if op.coordinates == "asymmetric" else "half_up")
-    return op.method == "linear"
-
-
-@formula("resize-float")
-def _resize_float(node: Node, rule: Rule) -> Nearest | Bilinear | None:
+@formula("resize-float", Resize2D)
+def _resize_float(node: Node, rule: Rule) -> Copy | Bilinear | None:
     return _resize(node, _float_taps, 0, None)
 
 
-@formula("resize-q10")
-def _resize_q10(node: Node, rule: Rule) -> Nearest | Bilinear | None:
+@formula("resize-q10", Resize2D)
+def _resize_q10(node: Node, rule: Rule) -> Copy | Bilinear | None:
     return _resize(node, _q10_taps, 10, Rounding.SINGLE_AWAY)
 
 
-@formula("resize-q11")
-def _resize_q11(node: Node, rule: Rule) -> Nearest | Bilinear | None:
+@formula("resize-q11", Resize2D)
+def _resize_q11(node: Node, rule: Rule) -> Copy | Bilinear | None:
     return _resize(node, _q11_taps, 11, Rounding.SINGLE)

@@ -1,19 +1,19 @@
-"""Softmax on integers. Each form looks up the exponential of a code's distance from the maximum."""
+"""8-bit softmax. Each form looks up the exponential of a code's distance from the maximum."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from quantref.arithmetic import FixedRescale, Rounding, Rule, fixed_point, libm
-from quantref.arithmetic.dtypes import integer_range, saturate
-from quantref.arithmetic.rescale import fixed_rescale, round_away, split_multiplier
+from quantref.arithmetic import Rule, fixed_point, libm
+from quantref.arithmetic.dtypes import integer_range, is_byte, saturate
+from quantref.arithmetic.rescale import round_away, split_multiplier
 from quantref.graph import Node
-from quantref.ops.formulas.base import Numbers, formula, per_tensor
-from quantref.ops.normalization import Softmax
+from quantref.ops.formulas.base import Numbers, formula, has_output, per_tensor
+from quantref.ops.normalization import LogSoftmax, Softmax
 
-# Scaled distances are Q5.26, and sums of exponentials have 19 fractional bits.
-_INTEGER_BITS = 5
-_SUM_FRACTION_BITS = 19
+SUM_FRACTION_BITS = 19
+# Stands for a distance that Q5.26 cannot hold.
+_TOO_FAR = -(2**31)
 
 
 def distances(x: np.ndarray, axis: int) -> np.ndarray:
@@ -38,7 +38,7 @@ class FixedSoftmax(Numbers):
         dtype = node.output.type.dtype
         exps = self.exps[distances(x, node.op.axis)].astype(np.int64)
         mantissa, exponent = fixed_point.reciprocal(sum_of_exps(exps, node.op.axis))
-        shift = exponent - _SUM_FRACTION_BITS + 31 - 8 * dtype.itemsize
+        shift = exponent - SUM_FRACTION_BITS + 31 - 8 * dtype.itemsize
         steps = fixed_point.shift_right(fixed_point.multiply(exps, mantissa), shift)
         return saturate(steps + integer_range(dtype)[0], dtype)
 
@@ -62,7 +62,7 @@ class FloatSoftmax(Numbers):
 
 
 def sum_of_exps(exps: np.ndarray, axis: int) -> np.ndarray:
-    return fixed_point.shift_right(exps, 31 - _SUM_FRACTION_BITS).sum(axis, keepdims=True)
+    return fixed_point.shift_right(exps, 31 - SUM_FRACTION_BITS).sum(axis, keepdims=True)
 
 
 def ordered_sum(values: np.ndarray, axis: int) -> np.ndarray:
@@ -70,50 +70,47 @@ def ordered_sum(values: np.ndarray, axis: int) -> np.ndarray:
     return np.cumsum(values, axis).take([-1], axis) if values.size else values
 
 
-def scaled_distances(step: float) -> tuple[FixedRescale, int]:
-    """The rescaling of a distance to Q5.26, and the greatest distance that it can hold."""
-    mantissa, exponent = split_multiplier(min(step * 2 ** (31 - _INTEGER_BITS), 2**31 - 1))
-    radius = int((2**_INTEGER_BITS - 1) * 2.0 ** (31 - _INTEGER_BITS - int(exponent)))
-    return fixed_rescale(mantissa, exponent, Rounding.DOUBLE), radius
+def _beta(node: Node) -> np.float32:
+    assert isinstance(node.op, Softmax | LogSoftmax)
+    return np.float32(node.op.beta)
 
 
-def fixed_exps(rescale: FixedRescale, radius: int) -> np.ndarray:
-    """`exp(-distance)` in Q0.31 for each distance of two bytes."""
-    exps = np.zeros(256, np.int32)
-    within = np.arange(min(radius + 1, 256))
-    exps[within] = fixed_point.exp_of_negative(rescale.apply(-within), _INTEGER_BITS)
-    return exps
+def fixed_logs(node: Node) -> np.ndarray:
+    """`-beta * scale * distance` in Q5.26, for each distance of two bytes."""
+    step = float(_beta(node)) * float(node.inputs[0].type.params.scale)
+    mantissa, exponent = split_multiplier(min(step * 2**26, 2**30 - 1))
+    radius = int(31 * 2.0 ** (26 - int(exponent)))
+    distance = np.arange(256)
+    logs = fixed_point.scale(-np.minimum(distance, radius), mantissa, exponent)
+    return np.where(distance <= radius, logs, _TOO_FAR)
 
 
-def float_exps(step: np.float32) -> np.ndarray:
+def fixed_exps(logs: np.ndarray) -> np.ndarray:
+    return np.where(logs == _TOO_FAR, 0, fixed_point.exp_of_negative(logs, 5)).astype(np.int32)
+
+
+def float_exps(node: Node) -> np.ndarray:
+    step = node.inputs[0].type.params.scale * _beta(node)
     return libm.evaluate("exp", -step * np.arange(256, dtype=np.float32))
 
 
-def _covers(node: Node) -> bool:
-    assert isinstance(node.op, Softmax)
-    is_narrow = node.inputs[0].type.dtype in (np.int8, np.uint8)
-    return is_narrow and node.op.beta > 0 and per_tensor(node) is not None
+def covers(node: Node) -> bool:
+    return is_byte(node.inputs[0].type.dtype) and _beta(node) > 0 and per_tensor(node) is not None
 
 
-@formula("softmax")
+@formula("softmax", Softmax)
 def _softmax(node: Node, rule: Rule) -> FixedSoftmax | None:
     """The output must spread 0..1 over all of its codes."""
-    assert isinstance(node.op, Softmax)
-    if not _covers(node):
+    if not covers(node):
         return None
-    x, y = node.inputs[0].type.params, node.output.type.params
-    low, high = integer_range(y.dtype)
-    if y.zero_point != low or abs(y.scale * (high - low + 1) - 1) > 0.01:
+    dtype = node.output.type.dtype
+    if not has_output(node, dtype, 256.0**-dtype.itemsize, integer_range(dtype)[0]):
         return None
-    step = float(np.float32(node.op.beta)) * float(x.scale)
-    return FixedSoftmax(fixed_exps(*scaled_distances(step)))
+    return FixedSoftmax(fixed_exps(fixed_logs(node)))
 
 
-@formula("float-softmax")
+@formula("float-softmax", Softmax)
 def _float_softmax(node: Node, rule: Rule) -> FloatSoftmax | None:
-    assert isinstance(node.op, Softmax)
-    if not _covers(node):
+    if not covers(node) or (params := per_tensor(node)) is None:
         return None
-    x, y = node.inputs[0].type.params, node.output.type.params
-    exps = float_exps(np.float32(x.scale) * np.float32(node.op.beta))
-    return FloatSoftmax(exps, np.float32(y.scale), int(y.zero_point))
+    return FloatSoftmax(float_exps(node), *params[1])

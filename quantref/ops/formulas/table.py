@@ -44,6 +44,8 @@ def table_of(node: Node, results: np.ndarray) -> Table | WideTable:
 
 def as_table(node: Node, numbers: Numbers) -> Table | None:
     """`numbers` evaluated on every code, if that covers the node."""
+    if isinstance(numbers, Table):
+        return numbers
     if not isinstance(node.op, Unary) or not is_byte(node.inputs[0].type.dtype):
         return None
     x, y = node.inputs[0].type, node.output.type

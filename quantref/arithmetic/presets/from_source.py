@@ -1,0 +1,71 @@
+"""Presets that were read from source code, and never run against the real thing.
+
+None of their rules is verified. An operator without one computes on real values.
+"""
+
+from dataclasses import replace
+
+from quantref.arithmetic.presets.tables import rules, unverified
+from quantref.arithmetic.presets.tflite import CONVOLUTIONS, MICRO_RULES
+from quantref.arithmetic.rules import Arithmetic, Derivation, Quantizing, Rounding, Rule
+
+_NNAPI = {
+    **rules(f"{CONVOLUTIONS} Dense", Rule("product", derivation=Derivation.MIXED)),
+    **rules("Add Subtract", "add"),
+    **rules("Multiply", Rule("multiply", derivation=Derivation.MIXED)),
+    **rules("PRelu", Rule("prelu", derivation=Derivation.MIXED)),
+    **rules("Mean", "truncated-mean"),
+    **rules("AveragePool2D MaxPool2D", "pool"),
+    **rules("Activate", "clamp-codes"),
+    **rules("HardSwish", "hard-swish"),
+    **rules("Sigmoid Tanh", "fixed-sigmoid"),
+    **rules("Softmax", "softmax"),
+    **rules("L2Normalize", "l2-normalize"),
+    **rules("Concatenate", "concatenate"),
+    **rules("Resize2D", "resize-float"),
+}
+
+# CMSIS-NN is a library of kernels; TFLite Micro calls it, and runs its own for other operators.
+_CMSIS_NN = unverified(MICRO_RULES)
+_CMSIS_NN_REQUANTIZES = f"{CONVOLUTIONS} Dense MatMul Add Multiply Softmax:int16".split()
+_CMSIS_NN_SINGLE = _CMSIS_NN | {
+    key: replace(rule, rounding=Rounding.SINGLE)
+    for key, rule in _CMSIS_NN.items()
+    if {key, key.partition(":")[0]}.intersection(_CMSIS_NN_REQUANTIZES)
+}
+
+_MACE_FLOAT_PRODUCT = Rule("float-product", derivation=Derivation.FLOAT32)
+_MACE = {
+    **rules("Conv2D DepthwiseConv2D MatMul", Rule("product", derivation=Derivation.FLOAT32)),
+    **rules("DilatedDepthwiseConv2D", _MACE_FLOAT_PRODUCT),
+    **rules("Dense", replace(_MACE_FLOAT_PRODUCT, quantizing=Quantizing.SHIFTED_AWAY)),
+    **rules("Add Subtract", "add"),
+    **rules("AveragePool2D MaxPool2D", "pool"),
+}
+
+_TVM_RULE = Rule("real", Rounding.SINGLE, Derivation.MIXED, Quantizing.SHIFTED_AWAY)
+_TVM = {
+    **rules(f"{CONVOLUTIONS} Dense MatMul", replace(_TVM_RULE, formula="product")),
+    **rules("Add Subtract", replace(_TVM_RULE, formula="requantize-add")),
+    **rules("Multiply", replace(_TVM_RULE, formula="multiply")),
+    **rules("Mean", replace(_TVM_RULE, formula="truncated-mean")),
+    **rules("AveragePool2D MaxPool2D", Rule("pool", Rounding.FLOOR)),
+    **rules("Quantize", replace(_TVM_RULE, formula="requantize")),
+}
+
+PRESETS = (
+    Arithmetic("nnapi", "Android's CPU kernels of November 2021, not run", _NNAPI),
+    Arithmetic("cmsis-nn", "CMSIS-NN of July 2026 under TFLite Micro, not run", _CMSIS_NN),
+    Arithmetic(
+        "cmsis-nn-single",
+        "CMSIS-NN of July 2026 with CMSIS_NN_USE_SINGLE_ROUNDING, not run",
+        _CMSIS_NN_SINGLE,
+    ),
+    Arithmetic(
+        "mace",
+        "MACE of March 2024, not run",
+        _MACE,
+        Rule(quantizing=Quantizing.SHIFTED_RECIPROCAL_AWAY),
+    ),
+    Arithmetic("tvm", "TVM 0.8.0, not run", _TVM, _TVM_RULE),
+)
