@@ -59,9 +59,13 @@ def rule_key(node: Node, arithmetic: Arithmetic) -> str | None:
     return arithmetic.key(rule_names(node), *(value.type.dtype for value in operands))
 
 
-def prepare(node: Node, arithmetic: Arithmetic) -> Step:
+def rule_for(node: Node, arithmetic: Arithmetic) -> Rule:
     key = rule_key(node, arithmetic)
-    rule = arithmetic.default if key is None else arithmetic.rules[key]
+    return arithmetic.default if key is None else arithmetic.rules[key]
+
+
+def prepare(node: Node, arithmetic: Arithmetic) -> Step:
+    rule = rule_for(node, arithmetic)
     try:
         with np.errstate(all="ignore"):
             return Step(node, rule, *numbers_for(node, rule))

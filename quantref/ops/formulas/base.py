@@ -124,9 +124,10 @@ def scale_and_zero(values: Sequence[Value]) -> list[tuple[np.float32, int]] | No
     return [(np.float32(quant.scale), int(quant.zero_point)) for quant in usable]
 
 
-def per_tensor(node: Node) -> list[tuple[np.float32, int]] | None:
-    """`scale_and_zero` of the inputs and then the outputs."""
-    return scale_and_zero((*node.inputs, *node.outputs))
+def per_tensor(node: Node, widest: int = 2) -> list[tuple[np.float32, int]] | None:
+    """`scale_and_zero` of the inputs and then the outputs, if none has over `widest` bytes."""
+    values = (*node.inputs, *node.outputs)
+    return scale_and_zero(values) if all(v.type.dtype.itemsize <= widest for v in values) else None
 
 
 def has_output(node: Node, dtype: DTypeLike, scale: float | np.floating, zero_point: int) -> bool:

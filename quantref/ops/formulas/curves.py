@@ -56,7 +56,7 @@ def _float_table(node: Node, rule: Rule) -> Table | WideTable | None:
     """The function at every 8-bit code, or interpolated between 513 of the int16 codes."""
     if (params := per_tensor(node)) is None:
         return None
-    (x_scale, x_zero), (y_scale, y_zero) = params
+    (x_scale, x_zero), (y_scale, _) = params
     dtype = node.inputs[0].type.dtype
     if is_byte(dtype):
         return _quantized_table(node, _curve(node, _real_inputs(node)), rule.quantizing)
