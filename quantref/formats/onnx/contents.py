@@ -27,14 +27,14 @@ _DTYPES = (np.int64, np.int32, np.bool_)
 _MAX_TEXT = 200
 
 
-def _is_nonnegative(dim: Dim) -> bool:
+def is_nonnegative(dim: Dim) -> bool:
     if isinstance(dim, int):
         return dim >= 0
     return dim != UNKNOWN and all(factor > 0 for _, factor in dim.terms)
 
 
 def _divide(a: Dim, b: Dim) -> Dim:
-    return a // b if b != 0 and _is_nonnegative(a) and _is_nonnegative(b) else UNKNOWN
+    return a // b if b != 0 and is_nonnegative(a) and is_nonnegative(b) else UNKNOWN
 
 
 def _equal(a: Dim, b: Dim) -> Dim:
@@ -42,7 +42,7 @@ def _equal(a: Dim, b: Dim) -> Dim:
         return UNKNOWN
     if a == b:
         return 1
-    return 0 if _is_nonnegative(a - b - 1) or _is_nonnegative(b - a - 1) else UNKNOWN
+    return 0 if is_nonnegative(a - b - 1) or is_nonnegative(b - a - 1) else UNKNOWN
 
 
 def _select(condition: Dim, a: Dim, b: Dim) -> Dim:

@@ -19,9 +19,13 @@ REQUIRED: Any = object()
 
 
 class NotYetKnown(Exception):
-    """Raised by a reader that needs the values of some inputs, and knows only its output types."""
+    """Raised by a reader that needs the values of some `inputs`, or the `shape_of` one.
 
-    def __init__(self, inputs: Sequence[int], *types: TensorType) -> None:
+    It knows the `types` of its outputs, if only by rank and dtype.
+    """
+
+    def __init__(self, inputs: Sequence[int], *types: TensorType, shape_of: int | None = None):
+        self.shape_of = shape_of
         self.inputs = inputs
         self.types = types
 

@@ -24,6 +24,7 @@ from quantref.formats.onnx.functions import (
 from quantref.formats.onnx.node import READERS, NotYetKnown, OnnxNode
 from quantref.formats.onnx.tensors import array_of
 from quantref.graph import Value, constant, make_node
+from quantref.ops.dynamic import ShapeOf
 from quantref.ops.movement import Identity
 
 MAX_NESTING = 32
@@ -170,6 +171,11 @@ class Scope:
 
     def _defer(self, node: NodeProto, need: NotYetKnown) -> list[Value]:
         awaited = [node.input[i] for i in need.inputs if i < len(node.input) and node.input[i]]
+        values = ChainMap({}, self.values)
+        if need.shape_of is not None:
+            # The shape is an input under the one name that no tensor can have.
+            awaited.append("")
+            values[""] = self.build.apply(ShapeOf(), self.find(node.input[need.shape_of]))
         used = (name for inner in nested_nodes([node]) for name in inner.input)
         returned = (
             output.name
@@ -190,7 +196,7 @@ class Scope:
             tuple(kind.shape for kind in types),
             tuple(kind.dtype for kind in types),
         )
-        operands = [self.build.reinterpret(self.values[name], None) for name in site.names]
+        operands = [self.build.reinterpret(values[name], None) for name in site.names]
         return list(make_node(op, operands).outputs)
 
 

@@ -2,26 +2,32 @@
 
 from quantref.formats.onnx.readers import (
     constants,
+    control,
     elementwise,
     indexing,
+    masks,
     movement,
     normalization,
     products,
     qlinear,
     quantized,
     reductions,
+    resize,
     spatial,
 )
 
 __all__ = [
     "constants",
+    "control",
     "elementwise",
     "indexing",
+    "masks",
     "movement",
     "normalization",
     "products",
     "qlinear",
     "quantized",
     "reductions",
+    "resize",
     "spatial",
 ]

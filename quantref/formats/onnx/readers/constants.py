@@ -4,6 +4,7 @@ import numpy as np
 from onnx import AttributeProto
 
 from quantref.errors import QuantrefError, require
+from quantref.formats.onnx.contents import is_nonnegative
 from quantref.formats.onnx.node import NotYetKnown, OnnxNode, reads, unknown
 from quantref.formats.onnx.tensors import array_of
 from quantref.graph import UNKNOWN, TensorType, Value, constant
@@ -67,7 +68,8 @@ def _range(node: OnnxNode) -> Value:
     if not node.known(0, 1, 2):
         if node.known(2) and node.scalar(2) == 1:
             span = node.build.dims(node.build.apply(Subtract(), node.input(1), start))
-            raise NotYetKnown([0, 1, 2], TensorType(span[:1], start.type.dtype))
+            if len(span) == 1 and is_nonnegative(span[0]) and start.type.dtype.kind == "i":
+                raise NotYetKnown([0, 1, 2], TensorType(span, start.type.dtype))
         raise NotYetKnown([0, 1, 2], unknown(start, 1))
     op = Range(node.scalar(0), node.scalar(1), node.scalar(2), start.type.dtype.name)
     return node.build.apply(op)

@@ -15,6 +15,7 @@ from quantref.graph import Operator, TensorType, Value
 from quantref.ops import binary, unary
 from quantref.ops.activation import RELU, Activation
 from quantref.ops.indexing import Select
+from quantref.ops.precise import Expm1, Log1p
 
 
 @reads(*ELEMENTWISE)
@@ -57,6 +58,11 @@ def _bit_shift(node: OnnxNode) -> Value:
 @reads("Where")
 def _where(node: OnnxNode) -> Value:
     return node.build.apply(Select(), *node.inputs())
+
+
+@reads("Log1p", "Expm1")
+def _near_zero(node: OnnxNode) -> Value:
+    return node.build.apply(Log1p() if node.kind == "Log1p" else Expm1(), node.input())
 
 
 @reads("Relu")

@@ -2,11 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
 from quantref.errors import require
 from quantref.formats.onnx.node import NotYetKnown, OnnxNode, reads, unknown
-from quantref.graph import UNKNOWN, TensorType, Value
+from quantref.graph import UNKNOWN, TensorType, Value, constant
 from quantref.graph.dims import normalize_axes
 from quantref.ops.indexing import Gather, GatherElements, GatherND, Slice
+from quantref.ops.movement import Squeeze
+from quantref.ops.scatter import ScatterElements, ScatterND
+from quantref.ops.selection import NonZero, SelectBoxes
 
 
 @reads("Slice")
@@ -59,3 +64,39 @@ def _gather_elements(node: OnnxNode) -> Value:
 @reads("GatherND")
 def _gather_nd(node: OnnxNode) -> Value:
     return node.build.apply(GatherND(node.integer("batch_dims", 0)), node.moved(), node.input(1))
+
+
+def _reduction(node: OnnxNode) -> Any:
+    names = ("none", "add", "mul", "max", "min", "mean")
+    return node.choice("reduction", {name: name for name in names}, "none")
+
+
+@reads("ScatterElements", "Scatter")
+def _scatter_elements(node: OnnxNode) -> Value:
+    op = ScatterElements(_reduction(node), node.integer("axis", 0))
+    return node.build.apply(op, *node.inputs())
+
+
+@reads("ScatterND")
+def _scatter_nd(node: OnnxNode) -> Value:
+    return node.build.apply(ScatterND(_reduction(node)), *node.inputs())
+
+
+@reads("NonZero")
+def _non_zero(node: OnnxNode) -> Value:
+    return node.build.apply(NonZero(), node.input())
+
+
+@reads("Compress")
+def _compress(node: OnnxNode) -> Value:
+    x, axis, build = node.moved(), node.integer("axis", None), node.build
+    chosen = build.apply(Squeeze((0,)), build.apply(NonZero(), node.input(1)))
+    return build.apply(Gather(axis or 0), build.reshape(x, (-1,)) if axis is None else x, chosen)
+
+
+@reads("NonMaxSuppression")
+def _non_max_suppression(node: OnnxNode) -> Value:
+    defaults = {2: np.int64(0), 3: np.float32(0), 4: np.float32(-np.inf)}
+    limits = [node.input(i) if node.has(i) else constant(value) for i, value in defaults.items()]
+    op = SelectBoxes(node.flag("center_point_box"))
+    return node.build.apply(op, node.input(0), node.input(1), *limits)

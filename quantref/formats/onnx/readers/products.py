@@ -1,5 +1,7 @@
 """Matrix products."""
 
+from onnx import AttributeProto
+
 from quantref.arithmetic import QuantParams
 from quantref.arithmetic.dtypes import is_integer
 from quantref.errors import require
@@ -7,6 +9,7 @@ from quantref.formats.onnx.builder import Builder
 from quantref.formats.onnx.node import OnnxNode, reads
 from quantref.graph import Value
 from quantref.ops.binary import Add, Multiply
+from quantref.ops.einsum import Einsum
 from quantref.ops.movement import ExpandDims, Squeeze
 from quantref.ops.products import Dense, MatMul
 
@@ -61,3 +64,9 @@ def _gemm(node: OnnxNode) -> Value:
     y = apply(Dense(), x, w)
     y = y if alpha == 1 else apply(Multiply(), y, alpha)
     return y if bias is None else apply(Add(), y, bias)
+
+
+@reads("Einsum")
+def _einsum(node: OnnxNode) -> Value:
+    equation = node.attribute("equation", AttributeProto.STRING).decode(errors="replace")
+    return node.build.apply(Einsum(equation.replace(" ", "")), *node.inputs())

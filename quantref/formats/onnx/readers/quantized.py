@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import ml_dtypes
 import numpy as np
 
 from quantref.arithmetic import QuantParams
@@ -13,7 +14,7 @@ from quantref.formats.onnx.readers.elementwise import cast
 from quantref.formats.onnx.readers.products import matmul
 from quantref.formats.onnx.readers.spatial import convolution, optional
 from quantref.formats.onnx.tensors import code_of, dtype_of
-from quantref.graph import Value
+from quantref.graph import Value, constant
 from quantref.graph.dims import element_count, normalize_axis
 from quantref.ops.activation import Activation
 from quantref.ops.binary import Add, Divide, Multiply, Subtract
@@ -146,3 +147,33 @@ def _conv_integer(node: OnnxNode) -> Value:
     if x_zero is not None or w_zero is not None:
         x, w = _centered(build, x, x_zero), _centered(build, w, w_zero)
     return convolution(node, x, w, ())
+
+
+@reads("MatMulNBits", domain=MICROSOFT)
+def _matmul_n_bits(node: OnnxNode) -> Value:
+    """Weights of [N, K] codes in blocks along K, packed into bytes from the low bits up."""
+    node.ignore("accuracy_level")
+    features, units = node.integer("K"), node.integer("N")
+    bits, block = node.integer("bits", 4), node.integer("block_size")
+    require(bits in (4, 8) and not node.has(4), "only 4 or 8 bits, and no g_idx, are supported")
+    require(min(features, units, block) > 0, "K, N and block_size must be positive")
+    blocks, build = -(-features // block), node.build
+
+    def unpacked(index: int, count: int) -> Value:
+        packed = node.data(index)
+        fits = packed.dtype == np.uint8 and packed.size % units == 0
+        require(fits, f"input {index} must hold bytes for {units} rows")
+        codes = packed.reshape(units, -1)
+        if bits == 4:
+            codes = (
+                np.stack([codes & 15, codes >> 4], -1).reshape(units, -1).astype(ml_dtypes.uint4)
+            )
+        return constant(codes[:, :count].T, name=node.operand(index).name)
+
+    codes = unpacked(1, features)
+    scale = build.transpose(build.reshape(node.input(2), (units, blocks)), (1, 0))
+    middle = np.full(scale.type.dims, 1 << (bits - 1), codes.type.dtype)
+    zero_point = unpacked(3, blocks) if node.has(3) else constant(middle)
+    weights = build.apply(DequantizeBlocks(0, block), codes, scale, zero_point)
+    y = matmul(build, node.input(0), weights)
+    return build.apply(Add(), y, node.input(5)) if node.has(5) else y

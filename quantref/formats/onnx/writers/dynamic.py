@@ -54,7 +54,7 @@ def _deferred(out: Placement, node: Node, op: Deferred) -> list[Any]:
     site = op.op.site
     names = [out.real(value) for value in node.inputs]
     by_name = dict(zip(site.names, names, strict=True))
-    kind, inputs = site.node.op_type, [by_name.get(name) for name in site.node.input]
+    kind, inputs = site.node.op_type, [name and by_name[name] for name in site.node.input]
     attributes = {each.name: helper.get_attribute_value(each) for each in site.node.attribute}
     if kind == "If":
         attributes["then_branch"] = _branch(out, node, op, names, True)

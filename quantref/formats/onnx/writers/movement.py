@@ -14,6 +14,8 @@ from quantref.graph.dims import with_dim
 from quantref.ops import movement
 from quantref.ops.indexing import Gather, GatherElements, GatherND, Slice
 from quantref.ops.padding import Pad
+from quantref.ops.scatter import ScatterElements, ScatterND
+from quantref.ops.selection import NonZero, SelectBoxes
 
 _END = 2**63 - 1
 
@@ -178,3 +180,22 @@ def _gather_elements(out: Placement, node: Node, op: GatherElements) -> str:
 def _gather_nd(out: Placement, node: Node, op: GatherND) -> str:
     x, picks = node.inputs
     return out.emit("GatherND", out.real(x), indices(out, picks), batch_dims=op.batch_dims)
+
+
+@writes(ScatterElements, ScatterND)
+def _scatter(out: Placement, node: Node, op: ScatterElements | ScatterND) -> str:
+    require(op.reduction != "mean", "it has no reduction by mean")
+    x, places, updates = node.inputs
+    axis = op.axis if isinstance(op, ScatterElements) else None
+    operands = (out.real(x), indices(out, places), out.real(updates))
+    return out.emit(op.name, *operands, axis=axis, reduction=op.reduction)
+
+
+@writes(NonZero)
+def _non_zero(out: Placement, node: Node, op: NonZero) -> str:
+    return out.emit("NonZero", out.real(node.inputs[0]))
+
+
+@writes(SelectBoxes)
+def _select_boxes(out: Placement, node: Node, op: SelectBoxes) -> str:
+    return out.emit("NonMaxSuppression", *map(out.real, node.inputs), center_point_box=op.centered)

@@ -8,6 +8,7 @@ from quantref.arithmetic.dtypes import is_byte
 from quantref.formats.onnx.placement import Layout, Placement, natural, writes
 from quantref.formats.onnx.writers.nodes import real_dtype
 from quantref.graph import Node, Value
+from quantref.ops.einsum import Einsum
 from quantref.ops.products import Dense, MatMul
 
 
@@ -52,3 +53,8 @@ def _product(out: Placement, node: Node, op: Dense | MatMul) -> str:
         return out.emit("Gemm", *(operand(out, node, i) for i in range(len(node.inputs))), transB=1)
     y = out.emit("MatMul", operand(out, node, 0, x_layout), operand(out, node, 1, w_layout))
     return out.emit("Add", y, operand(out, node, 2)) if bias else y
+
+
+@writes(Einsum)
+def _einsum(out: Placement, node: Node, op: Einsum) -> str:
+    return out.emit("Einsum", *map(out.real, node.inputs), equation=op.equation)

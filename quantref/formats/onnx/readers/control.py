@@ -1,0 +1,103 @@
+"""Control flow. It leaves no trace in a plan: a branch is chosen, and a loop is unrolled."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto
+
+from quantref.errors import require
+from quantref.formats.onnx.builder import Builder
+from quantref.formats.onnx.node import NotYetKnown, OnnxNode, reads
+from quantref.graph import UNKNOWN, TensorType, Value, constant
+from quantref.graph.dims import normalize_axis
+from quantref.ops.indexing import Gather
+from quantref.ops.movement import Concatenate, ExpandDims
+
+
+def _run(node: OnnxNode, name: str, *inputs: Value) -> list[Value]:
+    return node.scope.read_branch(node.attribute(name, AttributeProto.GRAPH), inputs)
+
+
+@reads("If")
+def _if(node: OnnxNode) -> Sequence[Value]:
+    node.ignore("then_branch", "else_branch")
+    if node.known(0):
+        return _run(node, "then_branch" if node.scalar(0) else "else_branch")
+    taken, other = _run(node, "then_branch"), _run(node, "else_branch")
+    require(len(taken) == len(other), "its branches give different numbers of outputs")
+    raise NotYetKnown([0], *map(_either, taken, other))
+
+
+def _either(first: Value, second: Value) -> TensorType:
+    a, b = first.type, second.type
+    require(
+        a.rank == b.rank and a.dtype == b.dtype,
+        f"its branches give {a} and {b}, and which one depends on the model's inputs",
+    )
+    dims = (x if x == y else UNKNOWN for x, y in zip(a.shape, b.shape, strict=True))
+    return TensorType(dims, a.dtype)
+
+
+def _stack(build: Builder, values: Sequence[Value], axis: int) -> Value:
+    parts = (build.apply(ExpandDims((axis,)), build.reinterpret(each, None)) for each in values)
+    return build.apply(Concatenate(axis), *parts)
+
+
+@reads("Loop")
+def _loop(node: OnnxNode) -> Sequence[Value]:
+    unknown_length = "only loops whose length is fixed in the file are supported"
+    require(node.has(0) and node.known(0, 1), unknown_length)
+    carried = [node.operand(index) for index in range(2, len(node.operands))]
+    steps: list[list[Value]] = []
+    going = node.scalar(1, True)
+    while going and len(steps) < node.scalar(0):
+        node.build.begin_node(None)
+        results = _run(node, "body", constant(np.int64(len(steps))), constant(True), *carried)
+        require(len(results) > len(carried), "its body gives too few outputs")
+        condition = results.pop(0).data
+        require(condition is not None or not node.has(1), unknown_length)
+        going = not node.has(1) or np.all(condition)
+        carried, step = results[: len(carried)], results[len(carried) :]
+        steps.append(step)
+    node.ignore("body")
+    return [*carried, *(_stack(node.build, values, 0) for values in zip(*steps, strict=True))]
+
+
+@reads("Scan")
+def _scan(node: OnnxNode) -> Sequence[Value]:
+    require(node.opset >= 9, "opset 8 is not supported")
+    count, operands = node.integer("num_scan_inputs"), node.inputs()
+    require(0 < count <= len(operands), "num_scan_inputs is out of range")
+    carried, scanned = operands[:-count], operands[-count:]
+    axes, backward = _per_tensor(node, "scan_input", count)
+    lengths: set[Any] = {
+        value.type.shape[normalize_axis(axis, value.type.rank)]
+        for value, axis in zip(scanned, axes, strict=True)
+    }
+    length = lengths.pop()
+    is_fixed = not lengths and isinstance(length, int) and length > 0
+    require(is_fixed, "only scans of one fixed, positive length are supported")
+    steps = []
+    for index in range(length):
+        node.build.begin_node(None)
+        items = [
+            node.build.apply(Gather(axis), value, constant(-1 - index if reverse else index))
+            for value, axis, reverse in zip(scanned, axes, backward, strict=True)
+        ]
+        results = _run(node, "body", *carried, *items)
+        require(len(results) >= len(carried), "its body gives too few outputs")
+        carried, step = results[: len(carried)], results[len(carried) :]
+        steps.append(step)
+    columns = zip(
+        zip(*steps, strict=True), *_per_tensor(node, "scan_output", len(step)), strict=True
+    )
+    stacked = (_stack(node.build, part[:: -1 if back else 1], axis) for part, axis, back in columns)
+    return [*carried, *stacked]
+
+
+def _per_tensor(node: OnnxNode, prefix: str, count: int) -> list[tuple[int, ...]]:
+    """The axis and the direction of each scanned tensor."""
+    lists = [node.integers(f"{prefix}_{name}", [0] * count) for name in ("axes", "directions")]
+    require(all(len(each) == count for each in lists), f"{prefix} attributes need {count} values")
+    return lists
