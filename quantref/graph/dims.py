@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from numbers import Integral
 
 from quantref.errors import QuantrefError
 
@@ -116,7 +117,11 @@ def _as_dim(dim: Dim | str | None) -> Dim:
         return UNKNOWN
     if isinstance(dim, str):
         return symbol(dim)
-    return dim if isinstance(dim, Symbolic) else int(dim)
+    if isinstance(dim, Symbolic):
+        return dim
+    if not isinstance(dim, Integral):
+        raise QuantrefError(f"a dimension must be an integer, a name or None, not {dim!r}")
+    return int(dim)
 
 
 def element_count(shape: Iterable[Dim]) -> Dim:

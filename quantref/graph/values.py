@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -13,6 +14,7 @@ from quantref.errors import QuantrefError, require
 from quantref.graph.dims import Dim
 from quantref.graph.operator import Operator
 from quantref.graph.types import TensorType
+from quantref.graph.verifier import verify
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -57,9 +59,11 @@ class Node:
         op = op or self.op
         if op is self.op and [new.type for new in inputs] == [old.type for old in self.inputs]:
             return Node(op, inputs, self.outputs, self.name)
-        types = _infer(op, inputs, self.name or self.output.name)
+        quants = [value.type.quant for value in self.outputs]
+        types = _verified(op, inputs, quants, self.name or self.output.name)
+        require(len(types) == len(quants), f"{self} has {len(types)} outputs, not {len(quants)}")
         outputs = [
-            Value(old.name, _quantized(new, old.type.quant), synthetic=old.synthetic)
+            Value(old.name, new, synthetic=old.synthetic)
             for old, new in zip(self.outputs, types, strict=True)
         ]
         return Node(op, inputs, outputs, self.name)
@@ -68,18 +72,16 @@ class Node:
         return f"{self.op.name} '{self.name or self.output.name}'"
 
 
-def _infer(op: Operator, inputs: Sequence[Value], name: str) -> tuple[TensorType, ...]:
+def _verified(
+    op: Operator, inputs: Sequence[Value], quants: Sequence[QuantParams | None], name: str
+) -> list[TensorType]:
     types = [value.type for value in inputs]
     try:
-        inferred = op.infer(*types)
+        return verify(op, types, quants)
     except QuantrefError as error:
         label = f"{op.name} '{name}'" if name else op.name
-        raise QuantrefError(f"{label} on {', '.join(map(str, types))}: {error}") from None
-    return inferred if isinstance(inferred, tuple) else (inferred,)
-
-
-def _quantized(inferred: TensorType, quant: QuantParams | None) -> TensorType:
-    return inferred if quant is None else TensorType(inferred.shape, quant=quant)
+        operands = f" on {', '.join(map(str, types[:8]))}" if types else ""
+        raise QuantrefError(f"{label}{operands}: {error}") from None
 
 
 def make_node(
@@ -91,14 +93,8 @@ def make_node(
     name: str = "",
 ) -> Node:
     """A type-checked node called `name`. `names` and `quants` describe its leading outputs."""
-    types = _infer(op, inputs, name or "".join(names[:1]))
-    outputs = [
-        Value(
-            names[index] if index < len(names) else "",
-            _quantized(inferred, quants[index] if index < len(quants) else None),
-        )
-        for index, inferred in enumerate(types)
-    ]
+    types = _verified(op, inputs, quants, name or "".join(names[:1]))
+    outputs = map(Value, chain(names, repeat("")), types)
     return Node(op, inputs, outputs, name)
 
 

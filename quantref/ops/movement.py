@@ -8,6 +8,7 @@ import numpy as np
 from quantref.errors import require
 from quantref.graph import Dim, Operator, Shape, TensorType
 from quantref.graph.dims import (
+    as_shape,
     broadcast,
     element_count,
     normalize_axes,
@@ -15,9 +16,9 @@ from quantref.graph.dims import (
     unify,
     with_dim,
 )
+from quantref.graph.limits import MAX_OUTPUTS
 from quantref.ops.declaration import operator
 
-MAX_PARTS = 65536
 
 
 class Movement(Operator):
@@ -90,7 +91,7 @@ class Reshape(View):
     copy_zeros: bool = False
 
     def reshaped(self, shape: Shape) -> Shape:
-        wanted = self.shape
+        wanted = as_shape(self.shape)
         if self.copy_zeros:
             require(0 not in wanted[len(shape) :], "a 0 copies a dimension that the input lacks")
             wanted = tuple(shape[i] if dim == 0 else dim for i, dim in enumerate(wanted))
@@ -188,7 +189,7 @@ class Split(Movement):
 
     def lengths(self, total: Dim) -> list[Any]:
         if isinstance(self.sizes, int):
-            require(0 < self.sizes <= MAX_PARTS, f"the number of parts must be 1 to {MAX_PARTS}")
+            require(0 < self.sizes <= MAX_OUTPUTS, f"the number of parts must be 1 to {MAX_OUTPUTS}")
             if not isinstance(total, int):
                 return [total // self.sizes] * self.sizes
             each = -(-total // self.sizes)

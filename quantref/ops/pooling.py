@@ -1,5 +1,6 @@
 """Pooling over the height and width of channels-last images."""
 
+import math
 from dataclasses import replace
 from functools import reduce
 
@@ -8,6 +9,7 @@ import numpy as np
 from quantref.arithmetic.dtypes import integer_range, is_integer
 from quantref.errors import require
 from quantref.graph import Kind, Operator, TensorType
+from quantref.graph.limits import MAX_OVERSIZED_WINDOW
 from quantref.ops.activation import LINEAR, Activation
 from quantref.ops.declaration import operator
 from quantref.ops.window import Window
@@ -20,6 +22,13 @@ class Pool2D(Operator):
 
     def infer(self, x: TensorType) -> TensorType:
         require(x.rank == 4, "the input must have rank 4")
+        _, height, width, _ = x.shape
+        self.window.check_padding(height, width)
+        if isinstance(height, int) and isinstance(width, int):
+            limit = max(height * width, MAX_OVERSIZED_WINDOW)
+            require(math.prod(self.window.kernel) <= limit, "the window is far larger than the image")
+            meets = self.window.always_meets(height, 0) and self.window.always_meets(width, 1)
+            require(meets, "a window covers only padding")
         return x.with_shape((x.shape[0], *self.window.output_size(*x.shape[1:3]), x.shape[3]))
 
 

@@ -10,6 +10,7 @@ from quantref.arithmetic.dtypes import is_integer
 from quantref.errors import require
 from quantref.graph import Dim, Kind, Operator, Shape, TensorType
 from quantref.graph.dims import broadcast, unify
+from quantref.graph.verifier import kind_of
 from quantref.ops.activation import LINEAR, Activation
 from quantref.ops.declaration import operator
 from quantref.ops.window import Padding, Pair, Window
@@ -36,13 +37,17 @@ class Product(Operator):
 
     def infer(self, x: TensorType, w: TensorType, bias: TensorType | None = None) -> TensorType:
         shape = self.shape(x, w)
+        # Codes and plain integers mix, as do codes and floats.
+        kinds = {kind_of(each) for each in (x, w, bias) if each is not None} - {Kind.QUANTIZED}
+        is_coherent = kinds <= {Kind.FLOAT} or kinds == {Kind.INTEGER}
+        require(is_coherent, "operands that are not quantized must be all floats or all integers")
         if bias is not None:
             require(bias.rank == 1, "the bias must be a vector")
             shape = (*shape[:-1], unify(shape[-1], bias.shape[0], "output channels and biases"))
         return TensorType(shape, np.int32 if is_integer(x.dtype) else x.dtype)
 
     def compute(self, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
-        if is_integer(x.dtype):
+        if is_integer(x.dtype) and is_integer(w.dtype):
             x, w = x.astype(np.int64), w.astype(np.int64)
         sums = self.accumulate(x, w)
         return self.activation(sums if bias is None else sums + bias)
@@ -96,7 +101,9 @@ class Conv2D(Product):
 
     def shape(self, x: TensorType, w: TensorType) -> Shape:
         _check_convolution(x, w, self.groups)
-        return (x.shape[0], *self.window(w.shape).output_size(*x.shape[1:3]), w.shape[0])
+        window = self.window(w.shape)
+        window.check_padding(*x.shape[1:3])
+        return (x.shape[0], *window.output_size(*x.shape[1:3]), w.shape[0])
 
     def accumulate(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
         sums: Any = 0

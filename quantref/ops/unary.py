@@ -13,7 +13,6 @@ from quantref.ops.declaration import operator
 
 
 class Unary(Operator):
-    accepts = Kind.REAL
     function: ClassVar[Callable[..., np.ndarray]]
 
     def infer(self, x: TensorType) -> TensorType:
@@ -23,7 +22,11 @@ class Unary(Operator):
         return type(self).function(x)
 
 
-class Predicate(Unary):
+class RealFunction(Unary):
+    accepts = Kind.REAL
+
+
+class Predicate(RealFunction):
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(x.shape, np.bool_)
 
@@ -48,24 +51,24 @@ class Activate(Unary):
 
 
 @operator
-class Sigmoid(Unary):
+class Sigmoid(RealFunction):
     def compute(self, x: np.ndarray) -> np.ndarray:
         return 1 / (1 + np.exp(-x))
 
 
 @operator
-class Tanh(Unary):
+class Tanh(RealFunction):
     function = np.tanh
 
 
 @operator
-class HardSwish(Unary):
+class HardSwish(RealFunction):
     def compute(self, x: np.ndarray) -> np.ndarray:
         return x * np.clip(x + 3, 0, 6) / 6
 
 
 @operator
-class Quantize(Unary):
+class Quantize(RealFunction):
     """Real values, or the codes of another quantization, to the output's quantization."""
 
     def compute(self, x: np.ndarray) -> np.ndarray:
@@ -73,7 +76,7 @@ class Quantize(Unary):
 
 
 @operator
-class Dequantize(Unary):
+class Dequantize(RealFunction):
     """Codes to real values."""
 
     dtype: str = "float32"
@@ -102,7 +105,7 @@ class Cast(Unary):
 
 
 @operator
-class Silu(Unary):
+class Silu(RealFunction):
     """`x * sigmoid(x)`."""
 
     def compute(self, x: np.ndarray) -> np.ndarray:
@@ -110,7 +113,7 @@ class Silu(Unary):
 
 
 @operator
-class Gelu(Unary):
+class Gelu(RealFunction):
     """`x * (1 + erf(x / sqrt(2))) / 2`, or its approximation by tanh."""
 
     approximate: bool = False
@@ -122,7 +125,7 @@ class Gelu(Unary):
 
 
 @operator
-class HardSigmoid(Unary):
+class HardSigmoid(RealFunction):
     """`clip(alpha * x + beta, 0, 1)`."""
 
     alpha: float = 1 / 6
@@ -133,7 +136,7 @@ class HardSigmoid(Unary):
 
 
 @operator
-class Elu(Unary):
+class Elu(RealFunction):
     """x where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
 
     alpha: float = 1.0
@@ -143,7 +146,7 @@ class Elu(Unary):
 
 
 @operator
-class Softplus(Unary):
+class Softplus(RealFunction):
     """`log(1 + exp(x))`."""
 
     def compute(self, x: np.ndarray) -> np.ndarray:
@@ -151,7 +154,7 @@ class Softplus(Unary):
 
 
 @operator
-class Rsqrt(Unary):
+class Rsqrt(RealFunction):
     """`1 / sqrt(x)`."""
 
     def compute(self, x: np.ndarray) -> np.ndarray:
@@ -159,12 +162,12 @@ class Rsqrt(Unary):
 
 
 @operator
-class Erf(Unary):
+class Erf(RealFunction):
     function = erf
 
 
 @operator
-class Round(Unary):
+class Round(RealFunction):
     """To the nearest whole number, with ties to even."""
 
     function = np.rint
@@ -195,87 +198,87 @@ class Square(Unary):
 
 
 @operator
-class Floor(Unary):
+class Floor(RealFunction):
     function = np.floor
 
 
 @operator
-class Ceil(Unary):
+class Ceil(RealFunction):
     function = np.ceil
 
 
 @operator
-class Reciprocal(Unary):
+class Reciprocal(RealFunction):
     function = np.reciprocal
 
 
 @operator
-class Sqrt(Unary):
+class Sqrt(RealFunction):
     function = np.sqrt
 
 
 @operator
-class Exp(Unary):
+class Exp(RealFunction):
     function = np.exp
 
 
 @operator
-class Log(Unary):
+class Log(RealFunction):
     function = np.log
 
 
 @operator
-class Sin(Unary):
+class Sin(RealFunction):
     function = np.sin
 
 
 @operator
-class Cos(Unary):
+class Cos(RealFunction):
     function = np.cos
 
 
 @operator
-class Tan(Unary):
+class Tan(RealFunction):
     function = np.tan
 
 
 @operator
-class Asin(Unary):
+class Asin(RealFunction):
     function = np.arcsin
 
 
 @operator
-class Acos(Unary):
+class Acos(RealFunction):
     function = np.arccos
 
 
 @operator
-class Atan(Unary):
+class Atan(RealFunction):
     function = np.arctan
 
 
 @operator
-class Sinh(Unary):
+class Sinh(RealFunction):
     function = np.sinh
 
 
 @operator
-class Cosh(Unary):
+class Cosh(RealFunction):
     function = np.cosh
 
 
 @operator
-class Asinh(Unary):
+class Asinh(RealFunction):
     function = np.arcsinh
 
 
 @operator
-class Acosh(Unary):
+class Acosh(RealFunction):
     function = np.arccosh
 
 
 @operator
-class Atanh(Unary):
+class Atanh(RealFunction):
     function = np.arctanh
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from quantref.errors import require
 from quantref.graph import UNKNOWN, Dim
+from quantref.graph.limits import MAX_PADDING_PIXELS, MAX_WINDOW_STEP
 
 Pair = tuple[int, int]
 # Explicit padding is ((top, bottom), (left, right)).
@@ -28,15 +29,39 @@ class Window:
     ceil_mode: bool = False
 
     def __post_init__(self) -> None:
+        steps = (*self.kernel, *self.strides, *self.dilations)
         require(
-            min(*self.kernel, *self.strides, *self.dilations) > 0,
-            "kernel sizes, strides and dilations must be positive",
+            min(steps) > 0 and max(steps) <= MAX_WINDOW_STEP,
+            f"kernel sizes, strides and dilations must lie in 1..{MAX_WINDOW_STEP}",
         )
         if isinstance(self.padding, str):
             known = self.padding in ("valid", "same", "same_lower", "full")
             require(known, f"padding {self.padding!r} is not valid, same, same_lower or full")
         else:
-            require(min(map(min, self.padding)) >= 0, "padding cannot be negative")
+            fits = all(0 <= amount <= MAX_WINDOW_STEP for pair in self.padding for amount in pair)
+            require(fits, f"padding must lie in 0..{MAX_WINDOW_STEP}")
+
+    def check_padding(self, height: Dim, width: Dim) -> None:
+        """Refuse padding out of all proportion to the image."""
+        if isinstance(height, int) and isinstance(width, int):
+            rows, columns = self.pads(height, width)
+            padded = (height + sum(rows)) * (width + sum(columns))
+            fits = padded <= 16 * height * width + MAX_PADDING_PIXELS
+            require(fits, f"padding of {rows} and {columns} is over the limit for this image")
+
+    def always_meets(self, length: int, axis: int) -> bool:
+        """Whether the window covers a pixel, and not padding alone, at each of its places."""
+        count = self.output_length(length, axis)
+        assert isinstance(count, int)
+        stride, dilation = self.strides[axis], self.dilations[axis]
+        first = -self._pads(length, axis)[0]
+        starts = range(first, first + count * stride, stride)
+        if not starts:
+            return True
+        if starts[0] + self.span(axis) <= 0 or starts[-1] >= length:
+            return False
+        # Only a dilation longer than the image can step over it.
+        return dilation <= length or all(start % dilation < length for start in starts)
 
     def span(self, axis: int) -> int:
         return (self.kernel[axis] - 1) * self.dilations[axis] + 1

@@ -10,6 +10,7 @@ import numpy as np
 from quantref.arithmetic import Arithmetic
 from quantref.graph import Graph, Node, Operator, Value, constant
 from quantref.graph.dims import Symbolic
+from quantref.graph.limits import MAX_FOLDING_GROWTH
 from quantref.ops.dynamic import Composite, Late, ShapeOf
 from quantref.ops.step import prepare
 from quantref.passes.engine import Match, RewriteRule, rule, transform
@@ -28,13 +29,18 @@ def fold_node(node: Node, arithmetic: Arithmetic) -> Sequence[Value]:
     if isinstance(node.op, Composite):
         return node.op.expand(*node.inputs)
     arrays = [value.data for value in node.inputs if value.data is not None]
-    if len(arrays) < len(node.inputs):
+    if len(arrays) < len(node.inputs) or _grows_too_much(node):
         return node.outputs
     results = prepare(node, arithmetic).evaluate(*arrays)
     return [
         constant(result, value.type.quant)
         for result, value in zip(results, node.outputs, strict=True)
     ]
+
+
+def _grows_too_much(node: Node) -> bool:
+    produced = sum(value.type.nbytes for value in node.outputs if value.type.is_static)
+    return produced > 8 * sum(value.type.nbytes for value in node.inputs) + MAX_FOLDING_GROWTH
 
 
 def folding_rule(arithmetic: Arithmetic) -> RewriteRule:
