@@ -39,7 +39,8 @@ def verify(
     op: Operator, inputs: Sequence[TensorType], quants: Sequence[QuantParams | None] = ()
 ) -> list[TensorType]:
     """The output types of a well-formed node, whose leading outputs have `quants`."""
-    fewest, most = operand_counts(type(op))
+    declaration: type = type(op)
+    fewest, most = operand_counts(declaration)
     if not fewest <= len(inputs) <= most:
         raise QuantrefError(f"it takes {describe_counts(fewest, most)} operands, not {len(inputs)}")
     _check_attributes(op)
@@ -58,7 +59,7 @@ def verify(
 
 
 @cache
-def operand_counts(declaration: type[Operator]) -> tuple[int, float]:
+def operand_counts(declaration: Any) -> tuple[int, float]:
     """The fewest and the most operands that an operator takes."""
     _, *parameters = inspect.signature(declaration.infer).parameters.values()
     named = [each for each in parameters if each.kind != each.VAR_POSITIONAL]
