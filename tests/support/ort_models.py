@@ -1,13 +1,18 @@
 """Small ONNX models with explicit pairs or QLinear operators, and onnxruntime's answers to them."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
-PRESETS = ("onnxruntime", "onnxruntime-avx2")
+import quantref as qr
+from quantref.formats.onnx import read
+
+BACKENDS = ("numpy", "cpu")
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class Params:
 
 class Builder:
     """Collects nodes. An operand is a tensor's name, an array, or Params (which is two operands)."""
+
+    opset = 19
 
     def __init__(self):
         self.nodes, self.constants, self.feeds = [], [], {}
@@ -62,7 +69,7 @@ class Builder:
         ]
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "case", inputs, results, self.constants)
-        opsets = [helper.make_opsetid("", 19), helper.make_opsetid("com.microsoft", 1)]
+        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def _names(self, operand):
@@ -84,3 +91,51 @@ def session(model, preset, optimized_path=""):
     if preset == "onnxruntime":
         options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def load(model):
+    return read(model.SerializeToString(), Path())
+
+
+def random_codes(rng, shape, dtype):
+    limits = np.iinfo(dtype)
+    return rng.integers(limits.min, limits.max + 1, shape).astype(dtype)
+
+
+def random_scale(rng, near):
+    """Often a round number, since ratios of those put results on rounding ties and beside them."""
+    style = rng.integers(3)
+    if style == 0:
+        return near * rng.uniform(0.5, 2)
+    base = 2.0 if style == 1 else 10.0
+    unit = base ** np.floor(np.log(near) / np.log(base))
+    return unit * max(1, round(near / unit * rng.uniform(0.5, 2)))
+
+
+def random_params(rng, dtype, near=0.05):
+    return Params(random_scale(rng, near), int(random_codes(rng, (), dtype)), dtype)
+
+
+def assert_same_bytes(builder, output, preset, oracle=None):
+    """Each backend equals onnxruntime, and says that it is verified. `oracle` is another session."""
+    model = builder.model(output)
+    [expected] = (oracle or session(model, preset)).run(None, builder.feeds)
+    graph = load(model)
+    for backend in BACKENDS:
+        interpreter = qr.Interpreter(graph, backend, preset, threads=1)
+        np.testing.assert_array_equal(interpreter.run(builder.feeds)[output], expected, strict=True)
+    assert not interpreter.unverified()
+    return interpreter
+
+
+def _saturates_pairs():
+    """Whether onnxruntime's default kernels saturate on this CPU: AVX2 without VNNI."""
+    builder = Builder()
+    x = builder.input(np.full((2, 4), 255, np.uint8))
+    y = builder.node("MatMulInteger", x, np.full((4, 2), 127, np.int8))
+    [sums] = session(builder.model(y), "onnxruntime-avx2").run(None, builder.feeds)
+    return sums[0, 0] == 2 * 32767
+
+
+needs_saturation = pytest.mark.skipif(not _saturates_pairs(), reason="this CPU does not saturate")
+PRESETS = ("onnxruntime", pytest.param("onnxruntime-avx2", marks=needs_saturation))

@@ -7,8 +7,8 @@ from quantref.arithmetic.folding import Folding
 from quantref.graph import Graph
 from quantref.ops.unary import Dequantize, Quantize
 from quantref.passes.engine import transform
+from quantref.passes.qdq.folder import Folder
 from quantref.passes.qdq.pairs import Pairs
-from quantref.passes.qdq.sweep import Folder
 
 
 def fold_quantization(

@@ -6,12 +6,12 @@ import numpy as np
 
 from quantref.arithmetic import Arithmetic, QuantParams
 from quantref.arithmetic.dtypes import FLOAT32, is_float
-from quantref.graph import Node, Operator, Value, apply, constant
+from quantref.graph import Node, Operator, Value, constant, make_node
 from quantref.ops.dynamic import Late
 from quantref.ops.pooling import MaxPool2D
-from quantref.ops.unary import Quantize
+from quantref.ops.unary import Activate, Quantize
 from quantref.passes.folding import fold_node
-from quantref.passes.qdq.pairs import unsigned
+from quantref.passes.qdq.pairs import Pairs, unsigned
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,27 @@ class Codes:
     @property
     def params(self) -> QuantParams:
         return self.value.type.params
+
+
+class Sweep:
+    """What is known so far of each value of the graph that is being folded."""
+
+    def __init__(self, pairs: Pairs, arithmetic: Arithmetic) -> None:
+        self.pairs = pairs
+        self.folding = pairs.folding
+        self.arithmetic = arithmetic
+        # The value in the new graph, with the same type.
+        self.rebuilt: dict[Value, Value] = {}
+        self.codes: dict[Value, Codes] = {}
+
+    def converted(self, value: Value, params: QuantParams) -> Value:
+        """`value` quantized to `params`. A constant stays a constant."""
+        if value.type.quant == params:
+            return value
+        return fold_node(make_node(Quantize(), [value], quants=[params]), self.arithmetic)[0]
+
+    def has_kernel(self, name: str, dtype: np.dtype) -> bool:
+        return dtype.name in self.folding.kernels.get(name, ())
 
 
 def own_operator(node: Node) -> Operator:
@@ -46,16 +67,8 @@ def selects(node: Node) -> bool:
     return is_float32 and (op.moves_data or isinstance(op, MaxPool2D))
 
 
-def converted(value: Value, params: QuantParams, arithmetic: Arithmetic) -> Value:
-    """`value` quantized to `params`. A constant stays a constant."""
-    if value.type.quant == params:
-        return value
-    return folded(apply(Quantize(), value, quant=params), arithmetic)
-
-
-def folded(value: Value, arithmetic: Arithmetic) -> Value:
-    assert value.producer is not None
-    return fold_node(value.producer, arithmetic)[0] if len(value.producer.outputs) == 1 else value
+def is_clamp(node: Node) -> bool:
+    return isinstance(node.op, Activate) and node.op.activation.slope == 1
 
 
 def unsigned_beyond(value: Value, limit: int) -> Value:

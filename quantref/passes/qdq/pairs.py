@@ -1,5 +1,7 @@
 """The pairs of a model as its runtime sees them: who reads them, and with what parameters."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from quantref.arithmetic import QuantParams, dequantize
@@ -8,6 +10,7 @@ from quantref.arithmetic.folding import Folding
 from quantref.arithmetic.rescale import round_away
 from quantref.graph import Graph, Node, Value
 from quantref.ops.dynamic import ShapeOf
+from quantref.ops.movement import Dropout, Identity
 from quantref.ops.unary import Dequantize, Quantize
 
 
@@ -16,27 +19,35 @@ def unsigned(params: QuantParams) -> QuantParams:
     return QuantParams(params.scale, params.zero_point + 128, np.uint8, params.axis)
 
 
+def is_identity(node: Node) -> bool:
+    return isinstance(node.op, Identity | Dropout)
+
+
 class Pairs:
     """Answers for the whole model. Values go by name, so those of any cut of it will do."""
 
     def __init__(self, graph: Graph, folding: Folding) -> None:
         self.folding = folding
-        self._graph = graph
-        self._outputs = {value.name for value in graph.outputs}
+        # The runtime removes identities first, so their readers are those of their source.
+        self._sources = {name: name for name in graph.values}
+        self._readers: defaultdict[str, list[Node]] = defaultdict(list)
+        for node in graph.nodes:
+            if is_identity(node):
+                self._sources[node.output.name] = self._sources[node.inputs[0].name]
+            elif not (isinstance(node.op, ShapeOf) and node.inputs[0].type.is_static):
+                for value in node.inputs:
+                    self._readers[self._sources[value.name]].append(node)
+        self._outputs = {self._sources[value.name] for value in graph.outputs}
         # For each of the codes of merged pairs: the parameters of them all, and the last codes.
         self._merged: dict[str, tuple[QuantParams, Value]] = {}
-        self.redundant: set[str] = set()
         if folding.merges_pairs:
-            self._merge()
+            self._merge(graph)
 
     def readers(self, value: Value) -> list[Node]:
-        nodes = self._graph.users[self._graph.values[value.name]]
-        if value.type.is_static:
-            return [node for node in nodes if not isinstance(node.op, ShapeOf)]
-        return nodes
+        return self._readers[self._sources[value.name]]
 
     def uses(self, value: Value) -> int:
-        return len(self.readers(value)) + (value.name in self._outputs)
+        return len(self.readers(value)) + (self._sources[value.name] in self._outputs)
 
     def only_reader(self, value: Value) -> Node | None:
         readers = self.readers(value)
@@ -60,9 +71,9 @@ class Pairs:
         converts = self.folding.unsigned_pairs and is_signed and uses == 1
         return unsigned(params) if converts else params
 
-    def _merge(self) -> None:
-        for node in self._graph.nodes:
-            if not isinstance(node.op, Quantize) or node.output.name in self.redundant:
+    def _merge(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            if not isinstance(node.op, Quantize) or node.output.name in self._merged:
                 continue
             run, params = [node.output], node.output.type.quant
             while params and (following := self._next_pair(run[-1])):
@@ -70,7 +81,6 @@ class Pairs:
                 run.append(following)
             if params and len(run) > 1:
                 self._merged.update((codes.name, (params, run[-1])) for codes in run)
-                self.redundant.update(codes.name for codes in run[1:])
 
     def _next_pair(self, codes: Value) -> Value | None:
         """The codes of a pair of the same dtype that alone reads the pair of `codes`."""

@@ -1,60 +1,97 @@
-"""The operands of an integer product, from the codes and float constants of a model."""
+"""Convolutions and matrix products between pairs."""
 
 import numpy as np
 
 from quantref.arithmetic import Quantizing, QuantParams, quantize
 from quantref.arithmetic.dtypes import FLOAT32, is_byte, saturate
-from quantref.arithmetic.folding import Folding
-from quantref.graph import Value, apply, constant
+from quantref.graph import Node, Value, apply, constant, make_node
+from quantref.ops.activation import LINEAR
+from quantref.ops.binary import Add
 from quantref.ops.codes import Reinterpret
 from quantref.ops.products import MatMul, Product
-from quantref.ops.unary import Dequantize
-from quantref.passes.qdq.codes import unsigned_beyond
+from quantref.ops.unary import Dequantize, Quantize
+from quantref.passes.qdq.codes import Sweep, is_clamp, unsigned_beyond
+
+# How far a bias's scale may lie from that of the sums.
+_BIAS_SCALE_RTOL, _BIAS_SCALE_ATOL = 1e-2, 1e-6
+
+
+def biased_matmul(sweep: Sweep, node: Node) -> Node | None:
+    """The matrix product that `node` adds a vector to, if the two make one dense layer."""
+    if node.op != Add():
+        return None
+    for product, bias in (node.inputs, node.inputs[::-1]):
+        matmul = product.producer
+        if matmul is None or matmul.op != MatMul() or len(matmul.inputs) > 2:
+            continue
+        x, w = (value.type for value in matmul.inputs)
+        is_matrix = w.rank == 2 and (x.rank == 2 or x.is_static)
+        if is_matrix and bias.type.shape == w.shape[1:] and sweep.pairs.uses(product) == 1:
+            return matmul
+    return None
 
 
 def integer_operands(
-    op: Product, operands: list[Value], folding: Folding, is_requantized: bool
+    sweep: Sweep, node: Node, result: QuantParams | None, added: Value | None = None
 ) -> list[Value] | None:
-    """Quantized input, weights and bias, or None if the runtime would compute in float."""
-    x, w, *bias = operands
+    """Quantized input, weights and bias, or None if the runtime computes the product in float.
+
+    `result` is the quantization of its output, if any, and `added` a bias that follows it.
+    """
+    op, folding = node.op, sweep.folding
+    assert isinstance(op, Product)
+    name = "Dense" if added else op.name
+    operands = [*node.inputs, added] if added else node.inputs
+    if not all(sweep.codes[value].in_sight for value in operands if value in sweep.codes):
+        return None
+    x, w, *bias = (sweep.codes[v].value if v in sweep.codes else sweep.rebuilt[v] for v in operands)
     if x.type.quant is None or x.type.quant.axis is not None:
         return None
-    if is_requantized and folding.quantizes_weights and not isinstance(op, MatMul):
+    if not sweep.has_kernel(name, x.type.dtype) or (result and result.dtype != x.type.dtype):
+        return None
+    if result and folding.quantizes_weights and name != "MatMul":
         w = _quantized_weights(w)
     if w.type.quant is None or not is_byte(w.type.dtype):
         return None
     if w.type.quant.axis not in (None, op.channel_axis(w.type)):
         return None
-    # Signed activations go with signed weights only. Otherwise the dtype changes no sum, and
-    # the kernels are fastest on the file's own.
-    if x.type.dtype == np.int8:
-        held = unsigned_beyond(w, folding.unsigned_constants_beyond)
-        if held.type.dtype != np.int8:
-            return None
+    # Signed inputs go with signed weights only. Otherwise the weights' dtype changes no sum, so
+    # they keep the file's, which the kernels are fastest on.
+    is_signed = x.type.dtype == np.int8
+    if is_signed and unsigned_beyond(w, folding.unsigned_constants_beyond).type.dtype != np.int8:
+        return None
     if not bias:
         return [x, w]
     scale = _sum_scale(x, w)
-    if scale is None or (bias[0].type.quant is None and not is_requantized):
+    if scale is None or (bias[0].type.quant is None and result is None):
         return None
-    integers = _integer_bias(bias[0], scale, op.name in folding.trusts_bias)
+    integers = _integer_bias(bias[0], scale, name in folding.trusts_bias)
     return None if integers is None else [x, w, integers]
 
 
-def float_result(op: Product, operands: list[Value]) -> Value | None:
-    """The product summed in integers, then multiplied by the scales in float32."""
-    scale = _sum_scale(*operands[:2])
-    if scale is None:
+def float_result(sweep: Sweep, node: Node) -> Value | None:
+    """A product that no Quantize reads: summed in integers, then scaled in float32."""
+    assert isinstance(node.op, Product)
+    only = sweep.pairs.only_reader(node.output)
+    if node.op.activation != LINEAR or (only and biased_matmul(sweep, only)):
         return None
-    unscaled = [_rescaled(value, 1) for value in operands[:2]]
-    sums = apply(op, *unscaled, *operands[2:], quant=QuantParams(1, 0, np.int32))
+    # A clamp with one reader is taken to lead to a pair.
+    if only and is_clamp(only) and sweep.pairs.only_reader(only.output):
+        return None
+    if any(isinstance(reader.op, Quantize) for reader in sweep.pairs.readers(node.output)):
+        return None
+    operands = integer_operands(sweep, node, None)
+    if operands is None or (scale := _sum_scale(*operands[:2])) is None:
+        return None
+    inputs = [*map(_unscaled, operands[:2]), *operands[2:]]
+    sums = make_node(node.op, inputs, quants=[QuantParams(1, 0, np.int32)], name=node.name).output
     scaled = apply(Reinterpret(), sums, quant=QuantParams(scale, 0, np.int32, axis=-1))
     return apply(Dequantize(), scaled)
 
 
-def _rescaled(value: Value, scale: float) -> Value:
+def _unscaled(value: Value) -> Value:
     old = value.type.params
-    params = QuantParams(scale, old.zero_point, old.dtype, old.axis)
-    return apply(Reinterpret(), value, quant=params)
+    return apply(Reinterpret(), value, quant=QuantParams(1, old.zero_point, old.dtype, old.axis))
 
 
 def _sum_scale(x: Value, w: Value) -> np.ndarray | None:
@@ -78,7 +115,7 @@ def _quantized_weights(w: Value) -> Value:
 def _integer_bias(bias: Value, scale: np.ndarray, is_trusted: bool) -> Value | None:
     quant = bias.type.quant
     if quant is not None:
-        fits = is_trusted or np.allclose(quant.scale, scale, rtol=1e-2, atol=1e-6)
+        fits = is_trusted or np.allclose(quant.scale, scale, _BIAS_SCALE_RTOL, _BIAS_SCALE_ATOL)
         return bias if fits and quant.dtype == np.int32 else None
     if bias.data is None or not np.isfinite(bias.data).all():
         return None
