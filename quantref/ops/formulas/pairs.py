@@ -26,7 +26,7 @@ def saturates_pairs(node: Node) -> bool:
     if x.dtype != np.uint8 or w.dtype != np.int8:
         return False
     if isinstance(node.op, Conv2D):
-        return w.shape[3] > 1 or w.shape[0] != node.op.groups
+        return w.dims[3] > 1 or w.dims[0] != node.op.groups
     return isinstance(node.op, Dense | MatMul)
 
 

@@ -25,9 +25,11 @@ def fold_operator(
     quantization implies it.
     """
     if matmul := biased_matmul(sweep, node):
-        # The runtime reshapes to a matrix and back, and a clamp then keeps the pair away.
-        if clamp and matmul.output.type.rank > 2 and sweep.folding.crosses is not None:
-            return None
+        if matmul.output.type.rank > 2:
+            # The runtime reshapes to a matrix and back, and copies the pairs across if it can.
+            if clamp and sweep.folding.crosses is not None:
+                return None
+            params = sweep.pairs.for_uses(params, 1)
         [bias] = (value for value in node.inputs if value is not matmul.output)
         node, inputs = matmul, integer_operands(sweep, matmul, params, bias)
     elif isinstance(node.op, Product):

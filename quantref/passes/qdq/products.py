@@ -47,6 +47,8 @@ def integer_operands(
     x, w, *bias = (sweep.codes[v].value if v in sweep.codes else sweep.rebuilt[v] for v in operands)
     if x.type.quant is None or x.type.quant.axis is not None:
         return None
+    if added and x.type.rank > 2:
+        x = sweep.converted(x, sweep.pairs.for_uses(x.type.quant, 1))
     if not sweep.has_kernel(name, x.type.dtype) or (result and result.dtype != x.type.dtype):
         return None
     if result and folding.quantizes_weights and name != "MatMul":
