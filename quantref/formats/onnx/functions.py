@@ -93,7 +93,9 @@ def _signature(kind: str, opset: int) -> tuple[range, list[tuple[str, set[str]]]
         newer = schema_of("", kind, OLDEST_OPSET)
         unchanged = newer is not None and newer.since_version == schema.since_version
         require(unchanged, f"opset {opset} is too old: convert it with onnx.version_converter")
-    formal = [(each.type_str, set(each.types)) for each in schema.inputs]
+    formal = [
+        (each.type_str if each.is_homogeneous else "", set(each.types)) for each in schema.inputs
+    ]
     return range(schema.min_input, schema.max_input + 1), formal
 
 
@@ -106,7 +108,7 @@ def check_operands(kind: str, opset: int, operands: Sequence[Value | None]) -> N
         if value is not None:
             variable, allowed = formal[min(index, len(formal) - 1)]
             name = type_name(value.type.dtype)
-            if name not in allowed or bound.setdefault(variable, name) != name:
+            if name not in allowed or (variable and bound.setdefault(variable, name) != name):
                 raise QuantrefError(f"input {index} cannot be of type {value.type.dtype}")
 
 

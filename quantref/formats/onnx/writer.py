@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from onnx import ModelProto, ValueInfoProto, checker, helper, shape_inference
+from onnx import ModelProto, ValueInfoProto, checker, defs, helper, shape_inference
 
 import quantref.formats.onnx.writers  # noqa: F401  (registers them)
 from quantref.errors import QuantrefError, require
@@ -14,9 +14,9 @@ from quantref.formats.onnx.tensors import code_of
 from quantref.formats.onnx.writers.nodes import write_nodes
 from quantref.graph import UNKNOWN, Dim, Graph, Value
 
-# The first opset with 4-bit, 16-bit and blocked quantization.
+# The first opset with 4-bit, 16-bit and blocked quantization. A later one is written only where
+# an operator or a type needs it.
 OPSET = 21
-_IR_VERSION = 10
 
 
 def write(graph: Graph) -> bytes:
@@ -27,13 +27,17 @@ def write(graph: Graph) -> bytes:
     model = _model(lower(graph))
     size = sum(len(tensor.raw_data) for tensor in model.graph.initializer)
     require(size < checker.MAXIMUM_PROTOBUF, "the weights exceed the 2 GB that one file can hold")
-    data = model.SerializeToString()
-    del model
-    try:
-        checker.check_model(data, full_check=True)
-    except (checker.ValidationError, shape_inference.InferenceError, ValueError) as error:
-        raise QuantrefError(f"opset {OPSET} of ONNX cannot express this graph: {error}") from None
-    return data
+    faults = []
+    for opset in range(OPSET, defs.onnx_opset_version() + 1):
+        model.opset_import[0].version = opset
+        model.ir_version = helper.find_min_ir_version_for(model.opset_import)
+        data = model.SerializeToString()
+        try:
+            checker.check_model(data, full_check=True)
+            return data
+        except (checker.ValidationError, shape_inference.InferenceError, ValueError) as error:
+            faults.append(error)
+    raise QuantrefError(f"ONNX cannot express this graph: {faults[-1]}")
 
 
 def _model(graph: Graph) -> ModelProto:
@@ -43,9 +47,7 @@ def _model(graph: Graph) -> ModelProto:
     write_nodes(placement)
     rename(emit.nodes, _final_names(placement))
     kept = graph.metadata.get("onnx", {})
-    model = ModelProto(
-        ir_version=_IR_VERSION, producer_name="quantref", **kept.get("description", {})
-    )
+    model = ModelProto(producer_name="quantref", **kept.get("description", {}))
     model.opset_import.append(helper.make_opsetid("", OPSET))
     helper.set_model_props(model, graph.metadata.get("user", {}))
     model.graph.name = graph.name or "main"

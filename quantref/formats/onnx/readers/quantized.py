@@ -14,14 +14,14 @@ from quantref.formats.onnx.readers.elementwise import cast
 from quantref.formats.onnx.readers.products import matmul
 from quantref.formats.onnx.readers.spatial import convolution, optional
 from quantref.formats.onnx.tensors import code_of, dtype_of
-from quantref.graph import Value, constant
+from quantref.graph import UNKNOWN, Dim, Value, constant
 from quantref.graph.dims import element_count, normalize_axis
 from quantref.ops.activation import Activation
-from quantref.ops.binary import Add, Divide, Multiply, Subtract
+from quantref.ops.binary import Add, Divide, Equal, Multiply, Subtract
 from quantref.ops.codes import DequantizeBlocks, DynamicQuantize
 from quantref.ops.dynamic import Range
 from quantref.ops.indexing import Gather
-from quantref.ops.movement import ExpandDims
+from quantref.ops.movement import BroadcastTo, ExpandDims
 from quantref.ops.reductions import Sum
 from quantref.ops.unary import Activate, Dequantize, Quantize, Round
 
@@ -140,13 +140,30 @@ def _matmul_integer(node: OnnxNode) -> Value:
 
 @reads("ConvInteger")
 def _conv_integer(node: OnnxNode) -> Value:
+    """As MatMulInteger. Padding is zero in the codes, so the corrections are convolutions too."""
     x, w, build = node.input(0), node.input(1), node.build
     x_zero, w_zero = _zero_point(node, 2), _zero_point(node, 3)
-    if w_zero is not None and w_zero.type.rank == 1:
-        w_zero = build.apply(ExpandDims(tuple(range(1, w.type.rank))), w_zero)
-    if x_zero is not None or w_zero is not None:
-        x, w = _centered(build, x, x_zero), _centered(build, w, w_zero)
-    return convolution(node, x, w, ())
+
+    def ones(like: Value, count: Dim) -> Value:
+        if UNKNOWN in like.type.shape:
+            return build.cast(build.apply(Equal(), like, like), like.type.dtype)
+        return build.apply(BroadcastTo((count, *like.type.shape[1:])), build.scalar(1, like))
+
+    def by_centered_weights(codes: Value) -> Value:
+        y = convolution(node, codes, w, ())
+        if w_zero is None:
+            return y
+        filters = 1 if node.integer("group", 1) == 1 else w.type.shape[0]
+        sums = convolution(node, codes, ones(w, filters), ())
+        spread = build.reshape(w_zero, (-1, *[1] * (w.type.rank - 2)))
+        return build.apply(Subtract(), y, build.apply(Multiply(), sums, spread))
+
+    y = by_centered_weights(x)
+    if x_zero is None:
+        return y
+    return build.apply(
+        Subtract(), y, build.apply(Multiply(), by_centered_weights(ones(x, 1)), x_zero)
+    )
 
 
 @reads("MatMulNBits", domain=MICROSOFT)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from quantref.arithmetic.dtypes import is_float
+from quantref.arithmetic.dtypes import compute_dtype, is_float
 from quantref.formats.onnx.names import REDUCTIONS
 from quantref.formats.onnx.node import NotYetKnown, OnnxNode, reads, unknown
 from quantref.formats.onnx.readers.movement import axes_of
@@ -32,8 +32,9 @@ def _reduce(node: OnnxNode) -> Value:
 
 def _through_floats(node: OnnxNode, function: Callable[[Value], Value]) -> Value:
     x = node.input()
-    real = x if is_float(x.type.dtype) else node.build.cast(x, "float64")
-    return node.build.cast(function(real), x.type.dtype)
+    dtype = x.type.dtype
+    real = node.build.cast(x, compute_dtype(dtype) if is_float(dtype) else np.float64)
+    return node.build.cast(function(real), dtype)
 
 
 # onnx has function bodies for these only from opset 18 on.

@@ -15,15 +15,20 @@ from quantref.ops.codes import DequantizeBlocks, DynamicQuantize, Reinterpret
 from quantref.ops.indexing import Select
 from quantref.ops.lookup import Lookup
 from quantref.ops.movement import Dropout, Identity
+from quantref.ops.precise import Expm1, Log1p
 
 _NAMES = {kind: name for name, kind in (ELEMENTWISE | VARIADIC).items()} | {
     unary.IsInf: "IsInf",
     Select: "Where",
+    Log1p: "Log1p",
+    Expm1: "Expm1",
 }
 
 
 def _floor_mod(emit: Emitter, op: Any, a: str, b: str) -> str:
-    return emit("Sub", a, emit("Mul", emit("Floor", emit("Div", a, b)), b))
+    rest = emit("Mod", a, b, fmod=1)
+    is_opposed = emit("Equal", emit("Sign", rest), emit("Neg", emit("Sign", b)))
+    return emit("Where", is_opposed, emit("Add", rest, b), rest)
 
 
 def _square(emit: Emitter, x: str) -> str:

@@ -7,7 +7,8 @@ import numpy as np
 from quantref.arithmetic import dequantize
 from quantref.errors import require
 from quantref.formats.onnx.emitter import int64s
-from quantref.formats.onnx.placement import Placed, Placement, long_axes, natural, writes
+from quantref.formats.onnx.names import CHANNELS_FIRST
+from quantref.formats.onnx.placement import Layout, Placed, Placement, long_axes, natural, writes
 from quantref.formats.onnx.tensors import code_of
 from quantref.graph import UNKNOWN, Dim, Node, Shape, Value
 from quantref.graph.dims import with_dim
@@ -32,12 +33,18 @@ def _transpose(out: Placement, node: Node, op: movement.Transpose) -> Placed | N
 
 
 @writes(movement.Reshape, movement.Flatten, movement.Squeeze, movement.ExpandDims)
-def _view(out: Placement, node: Node, op: Any) -> str:
+def _view(out: Placement, node: Node, op: Any) -> str | None:
     x, shape = node.inputs[0], node.output.type.shape
     layout = out.source(x)
     is_in_order = long_axes(x.type.shape, layout) == long_axes(x.type.shape, natural(x))
-    if layout != natural(x) and is_in_order and UNKNOWN not in shape:
-        return reshape(out, out.real(x, layout), tuple(x.type.shape[i] for i in layout), shape)
+    if is_in_order and UNKNOWN not in shape:
+        stored = tuple(x.type.shape[axis] for axis in layout)
+        same = _layout_with_shape(node.output, stored)
+        if same is not None and x.data is None and x.type.quant == node.output.type.quant:
+            out.place(node.output, Placed(out.codes(x, layout), same))
+            return None
+        if layout != natural(x):
+            return reshape(out, out.real(x, layout), stored, shape)
     if isinstance(op, movement.Flatten):
         return out.emit("Flatten", out.real(x), axis=op.axis)
     if isinstance(op, movement.ExpandDims):
@@ -48,6 +55,17 @@ def _view(out: Placement, node: Node, op: Any) -> str:
     if UNKNOWN in shape and UNKNOWN not in op.shape:
         return out.emit("Reshape", out.real(x), out.shape(op.shape), allowzero=0 in shape)
     return reshape(out, out.real(x), x.type.shape, shape)
+
+
+def _layout_with_shape(value: Value, stored: Shape) -> Layout | None:
+    """The layout in which a tensor of shape `stored` is this value already."""
+    shape = value.type.shape
+    if shape == stored:
+        return natural(value)
+    if len(shape) != 4 or tuple(shape[axis] for axis in CHANNELS_FIRST) != stored:
+        return None
+    is_in_order = long_axes(shape, CHANNELS_FIRST) == long_axes(shape, natural(value))
+    return CHANNELS_FIRST if is_in_order else None
 
 
 def reshape(out: Placement, x: str, source: Shape, shape: Shape) -> str:
