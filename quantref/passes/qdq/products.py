@@ -85,7 +85,7 @@ def float_result(sweep: Sweep, node: Node) -> Value | None:
     operands = integer_operands(sweep, node, None)
     if operands is None or (scale := _sum_scale(*operands[:2])) is None:
         return None
-    inputs = [*map(_unscaled, operands[:2]), *operands[2:]]
+    inputs = list(map(_unscaled, operands))
     sums = make_node(node.op, inputs, quants=[QuantParams(1, 0, np.int32)], name=node.name).output
     scaled = apply(Reinterpret(), sums, quant=QuantParams(scale, 0, np.int32, axis=-1))
     return apply(Dequantize(), scaled)
@@ -115,12 +115,14 @@ def _quantized_weights(w: Value) -> Value:
 
 
 def _integer_bias(bias: Value, scale: np.ndarray, is_trusted: bool) -> Value | None:
-    quant = bias.type.quant
+    """The integers that join the sums, typed with the scale of the sums."""
+    quant, params = bias.type.quant, QuantParams(scale, 0, np.int32, axis=0)
     if quant is not None:
         fits = is_trusted or np.allclose(quant.scale, scale, _BIAS_SCALE_RTOL, _BIAS_SCALE_ATOL)
-        return bias if fits and quant.dtype == np.int32 else None
+        if not fits or quant.dtype != np.int32:
+            return None
+        return bias if quant == params else apply(Reinterpret(), bias, quant=params)
     if bias.data is None or not np.isfinite(bias.data).all():
         return None
     with np.errstate(over="ignore"):
-        steps = np.rint(bias.data / scale)
-    return constant(saturate(steps, np.dtype(np.int32)), QuantParams(scale, 0, np.int32, axis=0))
+        return constant(saturate(np.rint(bias.data / scale), params.dtype), params)
