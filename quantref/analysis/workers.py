@@ -9,17 +9,29 @@ from typing import TypeVar
 
 import numpy as np
 
+from quantref.analysis.progress import Progress
+from quantref.arithmetic import get_arithmetic, quantize
 from quantref.formats.samples import Feeds
 from quantref.graph import Graph
 from quantref.runtime import Interpreter
 
-Progress = Callable[[str, int, int | None], None]
 Outputs = dict[str, np.ndarray]
 Result = TypeVar("Result")
 
 # Chunks are the same with and without an executor, so that float sums are too.
 CHUNK_SAMPLES = 32
 MAX_PENDING_CHUNKS = 16
+
+
+def suited(feeds: Feeds, graph: Graph) -> Feeds:
+    """A float model's feeds, quantized where this version of it takes integers."""
+    rounding = get_arithmetic(None, graph.format).default.quantizing
+    return {
+        value.name: feeds[value.name]
+        if value.type.quant is None
+        else quantize(feeds[value.name], value.type.quant, rounding)
+        for value in graph.inputs
+    }
 
 
 @dataclass(frozen=True)
@@ -56,7 +68,7 @@ class Workers:
 
         def results() -> Iterator[tuple[Outputs, ...]]:
             for done, each in enumerate(feeds, 1):
-                yield tuple(interpreter.run(each) for interpreter in interpreters)
+                yield tuple(one.run(suited(each, one.graph)) for one in interpreters)
                 self.report(stage, done, total)
 
         remaining = results()

@@ -1,0 +1,143 @@
+"""The float graph that the quantizer works on: fused, channels-last, in the target's operators."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from quantref.arithmetic import dequantize, get_arithmetic
+from quantref.arithmetic.dtypes import is_float
+from quantref.errors import QuantrefError, require
+from quantref.formats.samples import Feeds, SampleSource, feeds_for
+from quantref.graph import Graph, Node, Value, apply, constant, make_node
+from quantref.ops.activation import LINEAR
+from quantref.ops.binary import Add, Divide, Multiply
+from quantref.ops.codes import DynamicQuantize
+from quantref.ops.movement import Transpose
+from quantref.ops.products import Product
+from quantref.ops.unary import HardSigmoid, Silu
+from quantref.passes import optimize
+from quantref.passes.engine import Match, rewrite, rule, transform
+from quantref.quantization.equalization import UNIT
+from quantref.quantization.layers import bias_of, is_layer, is_real, weights_of
+from quantref.quantization.targets import TARGETS, TFLITE, Target
+
+_TO_CHANNELS_LAST = (0, 2, 3, 1)
+_TO_CHANNELS_FIRST = (0, 3, 1, 2)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """`moved` names the inputs that are channels-first in `source`, and channels-last here."""
+
+    source: Graph
+    graph: Graph
+    target: Target
+    moved: frozenset[str]
+
+    def feeds(self, samples: SampleSource) -> Iterator[Feeds]:
+        """Samples suit the user's own model, so an ambiguous shape means what it means there."""
+        for feeds in feeds_for(self.source, samples, finite=True):
+            yield {
+                name: array.transpose(_TO_CHANNELS_LAST).copy() if name in self.moved else array
+                for name, array in feeds.items()
+            }
+
+
+def prepare(source: Graph, target_name: str | None) -> Prepared:
+    require(isinstance(source, Graph), "the quantizer takes a graph: use qr.load(path)")
+    target_name = target_name or source.format or TFLITE.name
+    require(target_name in TARGETS, f"target must be one of: {', '.join(TARGETS)}")
+    target = TARGETS[target_name]
+    arithmetic = get_arithmetic(None, target.name)
+    graph = optimize(transform(source, _with_float_constants), arithmetic)
+    _require_float32(graph)
+    moved: Mapping[str, Value] = {}
+    if target is TFLITE and source.format == "onnx":
+        moved = _channels_last_inputs(graph)
+        graph = optimize(_on_inputs(graph, moved), arithmetic)
+    graph = rewrite(graph, [_divide_to_multiply, _fold_hard_sigmoid, _expand_hard_sigmoid])
+    if target is TFLITE:
+        from quantref.formats.tflite import legalize
+
+        graph = legalize(graph, keep=(Silu,))
+    return Prepared(source, graph.replace(format=target.name), target, frozenset(moved))
+
+
+def _with_float_constants(old: Node, new: Node) -> tuple[Value, ...] | None:
+    """A model that only stores its weights as integers is still a float model."""
+    is_hybrid = is_real(new.output) and is_real(new.inputs[0]) if new.inputs else False
+    if not is_hybrid or not any(value.type.quant for value in new.inputs):
+        return None
+    inputs = [
+        value
+        if value.data is None or value.type.quant is None
+        else constant(dequantize(value.data, value.type.quant), name=value.name)
+        for value in new.inputs
+    ]
+    return new.with_inputs(inputs).outputs
+
+
+def _require_float32(graph: Graph) -> None:
+    for value in graph.activations:
+        is_dynamic = value.producer is not None and isinstance(value.producer.op, DynamicQuantize)
+        if value.type.quant is not None or is_dynamic:
+            raise QuantrefError(
+                f"the model is already quantized ('{value.name}' is {value.type.dtype}): "
+                "quantize the float model that it came from"
+            )
+    if not any(map(is_layer, graph.nodes)):
+        others = {str(v.type.dtype) for v in graph.activations if is_float(v.type.dtype)}
+        others -= {"float32"}
+        require(not others, f"the model computes in {', '.join(others)}: export it in float32")
+
+
+def _channels_last_inputs(graph: Graph) -> dict[str, Value]:
+    return {
+        value.name: Value(value.name, Transpose(_TO_CHANNELS_LAST).infer(value.type))
+        for value in graph.inputs
+        if any(node.op == Transpose(_TO_CHANNELS_LAST) for node in graph.users[value])
+    }
+
+
+def _on_inputs(graph: Graph, moved: Mapping[str, Value]) -> Graph:
+    restored = {
+        graph.values[name]: apply(Transpose(_TO_CHANNELS_FIRST), value)
+        for name, value in moved.items()
+    }
+    inputs = [moved.get(value.name, value) for value in graph.inputs]
+    for node in graph.nodes:
+        rebuilt = node.with_inputs([restored.get(value, value) for value in node.inputs])
+        restored.update(zip(node.outputs, rebuilt.outputs, strict=True))
+    return graph.replace(inputs=inputs, outputs=[restored.get(v, v) for v in graph.outputs])
+
+
+@rule(Match(Divide))
+def _divide_to_multiply(node: Node) -> Value | None:
+    """Runtimes multiply in integers, but seldom divide."""
+    x, divisor = node.inputs
+    assert isinstance(node.op, Divide)
+    if not is_real(x) or divisor.data is None or not np.all(np.abs(divisor.data) > 1e-30):
+        return None
+    return apply(Multiply(node.op.activation), x, constant(1 / divisor.data))
+
+
+@rule(Match(HardSigmoid, Match(Product)))
+def _fold_hard_sigmoid(gate: Node, layer: Node) -> Value | None:
+    assert isinstance(gate.op, HardSigmoid)
+    assert isinstance(layer.op, Product)
+    if not is_layer(layer) or layer.op.activation != LINEAR:
+        return None
+    weights = constant(weights_of(layer) * np.float32(gate.op.alpha), name=layer.inputs[1].name)
+    bias = constant(bias_of(layer) * np.float32(gate.op.alpha) + np.float32(gate.op.beta))
+    clamped = replace(layer.op, activation=UNIT)  # type: ignore[call-arg]
+    return make_node(clamped, [layer.inputs[0], weights, bias], name=layer.name).output
+
+
+@rule(Match(HardSigmoid))
+def _expand_hard_sigmoid(gate: Node) -> Value | None:
+    assert isinstance(gate.op, HardSigmoid)
+    if not is_real(gate.output):
+        return None
+    scaled = apply(Multiply(), gate.inputs[0], constant(np.float32(gate.op.alpha)))
+    return apply(Add(UNIT), scaled, constant(np.float32(gate.op.beta)))
