@@ -30,7 +30,7 @@ class Folder(Sweep):
             return self._quantize(old) if old.output.type.quant else None
         if isinstance(old.op, Add) and old.output.type.quant is not None:
             return new.with_inputs(addends_in_order(list(new.inputs), self.folding)).outputs
-        if old.op.name in self.folding.float_results:
+        if old.op.name in self.folding.float_results and old.output.type.dtype == FLOAT32:
             return float_result(self, old)
         if selects(old):
             self._carry_forward(old)
