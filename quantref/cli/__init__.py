@@ -2,7 +2,7 @@
 
 import click
 
-from quantref.cli import quantizing, running
+from quantref.cli import debugging, quantizing, running
 from quantref.cli.console import say
 from quantref.errors import QuantrefError
 
@@ -32,6 +32,8 @@ class _Commands(click.Group):
         running.run,
         quantizing.calibrate,
         quantizing.quantize,
+        debugging.compare,
+        debugging.dump,
         running.bench,
         running.devices,
     ],

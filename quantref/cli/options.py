@@ -49,6 +49,11 @@ def size(text: str) -> int | tuple[int, ...]:
     return lengths[0] if len(lengths) == 1 else lengths
 
 
+def percentage(text: str) -> float:
+    """`1%` or `1` as 0.01."""
+    return float(text.removesuffix("%")) / 100
+
+
 def assignment(text: str) -> tuple[str, str]:
     """NAME=VALUE. The name may hold an equals sign too."""
     name, _, value = text.rpartition("=")

@@ -25,11 +25,6 @@ def _switch(name: str, help: str) -> options.Command:
     return click.option(f"--{name}/--no-{name}", default=None, help=help)
 
 
-def percentage(text: str) -> float:
-    """`1%` or `1` as 0.01."""
-    return float(text.removesuffix("%")) / 100
-
-
 @click.command()
 @options.model_argument
 @options.data_options
@@ -90,7 +85,7 @@ def calibrate(
 @_switch("correct-bias", "Remove each layer's mean error.")
 @click.option(
     "--max-drop",
-    type=percentage,
+    type=options.percentage,
     metavar="POINTS",
     help="Raise layers until top-1 is within this many percentage points. Needs --labels.",
 )

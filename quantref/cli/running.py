@@ -1,7 +1,7 @@
 """The commands that look at a model and run it: inspect, run, bench and devices."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
@@ -80,7 +80,7 @@ def run(
         return
     start = perf_counter()
     with ExitStack() as stack:
-        consumers = [] if scorer is None else [scorer.add]
+        consumers: list[Callable[[Feeds], None]] = [] if scorer is None else [scorer.add]
         if output is not None:
             consumers.append(stack.enter_context(stack_writer(output, len(graph.outputs))))
         progress = stack.enter_context(progress_bar())
@@ -145,7 +145,7 @@ def bench(
     describe_run(interpreter, feeds)
     times = np.fromiter(_timings(interpreter, feeds, seconds), float) * 1e3
     if layers:
-        repeats = int(np.clip(seconds * 1e3 / np.median(times), 1, 25))
+        repeats = int(np.clip(seconds * 1e3 / np.median(times), 1, 100))
         say(f"{_layer_table(interpreter, feeds, repeats)}\n")
     say(f"Load, prepare and first run: {first:.3f} s")
     say(
@@ -167,18 +167,18 @@ def _timings(interpreter: Interpreter, feeds: Feeds, seconds: float) -> Iterator
 
 
 def _layer_table(interpreter: Interpreter, feeds: Feeds, repeats: int) -> str:
-    profiles = [interpreter.profile(feeds) for _ in range(repeats)]
-    times = np.median([[row.seconds for row in profile] for profile in profiles], axis=0)
+    profile = interpreter.profile(feeds, repeats)
+    total = sum(row.seconds for row in profile) or 1
     rows = [
         (
             row.node.op.name,
             shortened(row.node.output.name, 40),
             "x".join(map(str, row.node.output.type.shape)),
-            f"{time * 1e3:.4f}",
-            f"{time / times.sum():.1%}",
-            f"{row.macs / time / 1e9:.1f}" if row.macs and time else "",
+            f"{row.seconds * 1e3:.4f}",
+            f"{row.seconds / total:.1%}",
+            f"{row.macs / row.seconds / 1e9:.1f}" if row.macs and row.seconds else "",
         )
-        for row, time in zip(profiles[0], times, strict=True)
+        for row in profile
     ]
     return format_table(("Operator", "Output", "Shape", "ms", "Share", "GMAC/s"), rows, "<<<>>>")
 
@@ -197,6 +197,7 @@ def _made_up_feeds(graph: Graph, dims: dict[str, str]) -> Feeds:
             is_known = isinstance(dim, int) or str(dim) in dims
             require(is_known, f"{value} has a free dimension: give --data, or --dim '{dim}=N'")
         shape = [dim if isinstance(dim, int) else int(dims.get(str(dim), 1)) for dim in kind.shape]
+        values: np.ndarray
         if kind.quant is not None:
             values = random.integers(*integer_range(kind.dtype), shape, endpoint=True)
         else:

@@ -40,16 +40,16 @@ class StoredArray:
         return self.shape[0]
 
     def __getitem__(self, row: int) -> np.ndarray:
-        size = math.prod(self.shape[1:]) * self.dtype.itemsize
-        return self._read(range(len(self))[row] * size, self.shape[1:])
+        return self.read(range(len(self))[row] * math.prod(self.shape[1:]), self.shape[1:])
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self._read(0, self.shape), dtype)
+        return np.asarray(self.read(0, self.shape), dtype)
 
-    def _read(self, offset: int, shape: tuple[int, ...]) -> np.ndarray:
+    def read(self, start: int, shape: tuple[int, ...]) -> np.ndarray:
+        """The elements from the `start`th on, as many as `shape` holds."""
         data = bytearray(math.prod(shape) * self.dtype.itemsize)
         with self._lock:
-            self._file.seek(self._start + offset)
+            self._file.seek(self._start + start * self.dtype.itemsize)
             count = self._file.readinto(data)  # type: ignore[attr-defined]
         require(count == len(data), "an array file became shorter while it was being read")
         return np.frombuffer(data, self.dtype).reshape(shape)

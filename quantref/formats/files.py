@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,8 +33,8 @@ def read_bytes(path: PathLike) -> bytes:
 def atomic_writer(path: PathLike) -> Iterator[BinaryIO]:
     """A file that replaces `path` only once it is whole."""
     target = Path(path).resolve()
-    partial = target.parent / f".{secrets.token_hex(8)}.partial"
-    try:
+    partial = _partial_beside(target)
+    with _writing(path):
         try:
             with partial.open("xb") as file:
                 yield file
@@ -42,5 +43,40 @@ def atomic_writer(path: PathLike) -> Iterator[BinaryIO]:
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: PathLike) -> Iterator[Path]:
+    """A folder that replaces `path` only once it is whole. The caller checks what is lost."""
+    target = Path(path).resolve()
+    partial = _partial_beside(target)
+    previous = _partial_beside(target)
+    with _writing(path):
+        try:
+            partial.mkdir()
+            yield partial
+            if target.exists():
+                target.rename(previous)
+            partial.rename(target)
+        finally:
+            if previous.exists() and not target.exists():
+                previous.rename(target)
+            shutil.rmtree(partial, ignore_errors=True)
+            shutil.rmtree(previous, ignore_errors=True)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with atomic_writer(path) as file:
+        file.write(text.encode(errors="replace"))
+
+
+def _partial_beside(target: Path) -> Path:
+    return target.parent / f".{secrets.token_hex(8)}.partial"
+
+
+@contextmanager
+def _writing(path: PathLike) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise QuantrefError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,138 @@
+"""Why a layer errs, and the option of `quantref quantize` that mends it."""
+
+import shlex
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import NamedTuple
+
+from quantref.analysis.comparison.probe import Part
+from quantref.analysis.comparison.spread import Spread
+from quantref.graph import Value
+
+# A range this many times wider than the values is a mistake, not a margin.
+_MISTAKEN_WIDTH = 8
+# Wasting two bits is worth naming.
+_NOTABLE_WASTE = 4
+
+
+class Cause(StrEnum):
+    NONE = "none"
+    RANGE_TOO_WIDE = "range too wide"
+    CLIPPING = "clipping"
+    UNEQUAL_CHANNELS = "unequal channels"
+    WEIGHT_ROUNDING = "weight rounding"
+    SATURATION = "16-bit saturation"
+    ROUNDING = "output rounding"
+    ARITHMETIC = "arithmetic"
+    BAD_INPUT = "bad input range"
+
+
+class Diagnosis(NamedTuple):
+    cause: Cause
+    evidence: str = ""
+    option: str = ""
+    advice: str = ""
+
+
+class Symptoms(NamedTuple):
+    """`parts` weighs each part of the layer's own error. `limits` is its type's real range."""
+
+    source: str
+    parts: Mapping[Part, float]
+    spread: Spread
+    limits: tuple[float, float] | None
+    clipped: float
+    weights: Value | None
+
+
+def has_mistaken_range(symptoms: Symptoms) -> bool:
+    """Whether the range is far too wide, and the rounding that follows from it counts."""
+    parts, spread = symptoms.parts, symptoms.spread
+    if symptoms.limits is None or spread.high == spread.low:
+        return False
+    low, high = symptoms.limits
+    is_wide = high - low > _MISTAKEN_WIDTH * (spread.high - spread.low)
+    return is_wide and parts[Part.ROUNDING] > 1e-3 * parts[Part.OWN]
+
+
+def diagnose(symptoms: Symptoms) -> Diagnosis:
+    parts = dict(symptoms.parts)
+    if not parts.pop(Part.OWN):
+        return Diagnosis(Cause.NONE)
+    if has_mistaken_range(symptoms):
+        return _too_wide(symptoms)
+    parts[Part.INNER] -= parts[Part.ROUNDING]
+    largest = max(parts, key=parts.__getitem__)
+    if largest is Part.SATURATION:
+        return Diagnosis(
+            Cause.SATURATION,
+            "Pairs of products overflow 16 bits, as on x86 processors without VNNI.",
+            advice="Quantize again: quantref's ONNX files do not saturate. "
+            "Or set onnxruntime's session.x64quantprecision to 1.",
+        )
+    if largest is Part.CLIPPING:
+        evidence = f"{symptoms.clipped:.3%} of the values lie outside the range. {_span(symptoms)}"
+        advice = "Calibrate on samples like these, and keep their whole range."
+        return Diagnosis(Cause.CLIPPING, evidence, "--observer minmax", advice)
+    return _inner(symptoms) if largest is Part.INNER else _coarse(symptoms)
+
+
+def bad_input(name: str) -> Diagnosis:
+    evidence = f"Its input '{name}' has a range that is far too wide, and takes the blame."
+    return Diagnosis(Cause.BAD_INPUT, evidence, advice="Mend that tensor first.")
+
+
+def _span(symptoms: Symptoms) -> str:
+    spread, (low, high) = symptoms.spread, symptoms.limits or (0, 0)
+    return (
+        f"The range is {low:.4g} to {high:.4g}; "
+        f"the values go from {spread.low:.4g} to {spread.high:.4g}."
+    )
+
+
+def _override(symptoms: Symptoms, dtype: str) -> str:
+    return f"--override {shlex.quote(f'{symptoms.source}={dtype}')}"
+
+
+def _too_wide(symptoms: Symptoms, outliers: str = "") -> Diagnosis:
+    advice = "Calibrate on samples like these, with ranges that minimize the error."
+    return Diagnosis(Cause.RANGE_TOO_WIDE, _span(symptoms) + outliers, "--observer mse", advice)
+
+
+def _coarse(symptoms: Symptoms) -> Diagnosis:
+    """The steps of the output are too large. Name whatever wastes the most of its range."""
+    spread = symptoms.spread
+    used = spread.high - spread.low
+    if symptoms.limits is None or not used:
+        return Diagnosis(Cause.ROUNDING)
+    unused = (symptoms.limits[1] - symptoms.limits[0]) / used
+    width = min(used, symptoms.limits[1] - symptoms.limits[0])
+    unequal = width / spread.typical_channel
+    outliers = width / spread.bulk(0.999)
+    if unequal >= max(_NOTABLE_WASTE, unused):
+        return Diagnosis(
+            Cause.UNEQUAL_CHANNELS,
+            f"The range is {unequal:.0f} times as wide as the median channel's.",
+            "--equalize",
+            f"Equalize the channels; if that is done, use {_override(symptoms, 'float32')}.",
+        )
+    if max(unused, outliers) >= _NOTABLE_WASTE:
+        return _too_wide(
+            symptoms, f" 99.9% of them fit in {1 / outliers / max(unused, 1):.1%} of it."
+        )
+    evidence = "The range suits the values, so this is the cost of its number of bits."
+    return Diagnosis(Cause.ROUNDING, evidence, _override(symptoms, "int16"), "Give it more bits.")
+
+
+def _inner(symptoms: Symptoms) -> Diagnosis:
+    keep_float = _override(symptoms, "float32")
+    weights = symptoms.weights
+    if weights is None:
+        evidence = "The layer's result differs by more than the rounding of its output."
+        return Diagnosis(Cause.ARITHMETIC, evidence, keep_float, "Keep the layer in float.")
+    evidence = f"Most of the error comes from its {weights.type.dtype} weights and its bias."
+    if weights.type.quant is not None and weights.type.quant.axis is None:
+        advice = "Give each output channel its own weight scale."
+        return Diagnosis(Cause.WEIGHT_ROUNDING, evidence, "--per-channel", advice)
+    advice = f"Round the weights so that errors cancel; if that is done, use {keep_float}."
+    return Diagnosis(Cause.WEIGHT_ROUNDING, evidence, "--compensate-rounding", advice)

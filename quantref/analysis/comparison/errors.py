@@ -1,0 +1,225 @@
+"""Measuring a quantized model against its reference: its outputs, and then each layer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+
+from quantref.analysis.comparison.diagnosis import (
+    Cause,
+    Diagnosis,
+    Symptoms,
+    bad_input,
+    diagnose,
+    has_mistaken_range,
+)
+from quantref.analysis.comparison.errors_report import ErrorReport, LayerError
+from quantref.analysis.comparison.matching import Match, channel_axis, match_tensors
+from quantref.analysis.comparison.outputs import compare_outputs
+from quantref.analysis.comparison.probe import Bench, Part, Probe
+from quantref.analysis.comparison.spread import Spread
+from quantref.analysis.comparison.values import Likeness, energy, real_limits, to_real
+from quantref.analysis.metrics import decibels
+from quantref.analysis.progress import Progress, reporting
+from quantref.analysis.segments import Segment, Tensors, host_backend, operator_name
+from quantref.errors import require
+from quantref.formats.samples import Samples, feeds_together
+from quantref.formats.samples.labels import LabelSource
+from quantref.graph import Graph, Value
+from quantref.ops.products import Product
+from quantref.ops.unary import Quantize
+from quantref.runtime import Interpreter
+
+# Measuring one layer's harm reruns the rest of the model, so these bound a quadratic cost.
+_HARM_ELEMENTS = 2e10
+_SEGMENT_OVERHEAD = 20_000
+_MAX_HARM_LAYERS = 400
+_DISSECTED_LAYERS = 10
+
+_RUINED_DECIBELS = 20
+_KNOCK_ON_CAUSES = (Cause.CLIPPING, Cause.WEIGHT_ROUNDING, Cause.ARITHMETIC)
+
+
+def compare_errors(
+    reference: Interpreter,
+    other: Interpreter,
+    samples: Samples,
+    labels: LabelSource | None,
+    scores: str | None,
+    layer_samples: int,
+    progress: Progress | None,
+) -> ErrorReport:
+    outputs, accuracy = compare_outputs(reference, other, samples, labels, scores, progress)
+    count = min(layer_samples, len(samples))
+    spread_out = samples.take(np.arange(count) * len(samples) // count)
+    # A batch may become many feeds.
+    feeds = list(islice(feeds_together([reference.graph, other.graph], spread_out), layer_samples))
+    backend = host_backend(other)
+    with np.errstate(all="ignore"):
+        matches, unmatched = match_tensors(reference, other, feeds[0], backend)
+        require(matches, "no tensor of the second model matches one of the first")
+        study = _Study(Bench(reference, other, matches, backend), other, progress)
+        layers = study.run(feeds)
+    return ErrorReport(
+        layers=layers,
+        outputs=outputs,
+        accuracy=accuracy,
+        arithmetic=f"{other.arithmetic.name} ({other.arithmetic.version})",
+        samples=len(samples),
+        layer_samples=len(feeds),
+        unmatched=[value.name for value in unmatched],
+    )
+
+
+class _Tally:
+    """What is known of one layer so far."""
+
+    def __init__(self, match: Match, segment: Segment | None, graph: Graph, depth: int) -> None:
+        self.match = match
+        self.segment = segment
+        self.depth = depth
+        self.total = Likeness()
+        self.spread = Spread(channel_axis(graph, match.tensor))
+        self.energies = dict.fromkeys(Part, 0.0)
+        self.harms: dict[Part, float] = {}
+        self.harm: float | None = None
+        self.limits: tuple[float, float] | None = None
+        self._outside = self._count = 0
+
+    def add(self, probe: Probe, stored: np.ndarray) -> None:
+        match, kind = self.match, self.match.tensor.type
+        expected = probe.expected(match)
+        self.total.add(match.unscaled(expected), match.unscaled(to_real(kind, stored)))
+        self.spread.add(expected)
+        for part, error in probe.errors(match).items():
+            self.energies[part] += energy(match.unscaled(error))
+        self._count += expected.size
+        if kind.quant is not None:
+            low, high = real_limits(kind, expected.shape)
+            margin = kind.quant.along(expected.shape)[0] / 2
+            outside = (expected < low - margin) | (expected > high + margin)
+            self._outside += int(np.count_nonzero(outside))
+            self.limits = float(low.min()), float(high.max())
+
+    @property
+    def name(self) -> str:
+        """The result of a QuantizeLinear is known to users by the name of what it quantizes."""
+        tensor, source = self.match.tensor, self.match.source
+        node = tensor.producer
+        is_pair = node and isinstance(node.op, Quantize) and node.inputs[0].type.quant is None
+        return source.name if is_pair and not source.synthetic else tensor.name
+
+    @property
+    def own_snr(self) -> float:
+        return decibels(self.total.signal, self.energies[Part.OWN])
+
+    def symptoms(self) -> Symptoms:
+        clipped = self._outside / max(self._count, 1)
+        parts = self.harms if self.harms.get(Part.OWN) else self.energies
+        weights = None if self.segment is None else _weights(self.segment)
+        return Symptoms(self.match.source.name, parts, self.spread, self.limits, clipped, weights)
+
+    def row(self, diagnosis: Diagnosis) -> LayerError:
+        tensor, source = self.match.tensor, self.match.source
+        return LayerError(
+            name=self.name,
+            tensor=tensor.name,
+            source=source.name,
+            operator=operator_name(self.segment),
+            depth=self.depth,
+            output_snr=None if self.harm is None else decibels(1, self.harm),
+            own_snr=self.own_snr,
+            snr=self.total.snr,
+            cosine=self.total.cosine,
+            clipped=self.symptoms().clipped,
+            limits=self.limits,
+            spread=self.spread,
+            **diagnosis._asdict(),
+        )
+
+
+def _weights(segment: Segment) -> Value | None:
+    """The constant that the segment's last product takes its weights from."""
+    for node in reversed(segment.graph.nodes):
+        if isinstance(node.op, Product):
+            value = node.inputs[1]
+            while value.producer is not None and value.producer.inputs:
+                value = value.producer.inputs[0]
+            if value.data is not None:
+                return value
+    return None
+
+
+class _Study:
+    def __init__(self, bench: Bench, other: Interpreter, progress: Progress | None) -> None:
+        self._bench = bench
+        self._other = other
+        self._progress = progress
+        self._tallies = {
+            name: _Tally(match, bench.other.by_name.get(name), other.graph, depth)
+            for depth, (name, match) in enumerate(bench.matches.items())
+        }
+
+    def run(self, feeds: Sequence[Sequence[Tensors]]) -> list[LayerError]:
+        """The layers, worst first."""
+        for pair in reporting(feeds, "measuring layers", len(feeds), self._progress):
+            probe, actual = self._probe(pair)
+            for name, tally in self._tallies.items():
+                tally.add(probe, actual[name])
+        suspects = sorted(self._tallies.values(), key=lambda t: t.own_snr)[:_MAX_HARM_LAYERS]
+        cost = len(suspects) * sum(array.size + _SEGMENT_OVERHEAD for array in actual.values())
+        count = int(np.clip(_HARM_ELEMENTS // cost, min(2, len(feeds)), len(feeds)))
+        few = [feeds[index * len(feeds) // count] for index in range(count)]
+        harms = self._harms("ranking layers", few, suspects, [Part.OWN])
+        for tally, harm in harms.items():
+            tally.harm = harm[Part.OWN]
+        # An error's size does not tell its effect: a clipped value may not matter to any reader.
+        worst = self._ranked()[:_DISSECTED_LAYERS]
+        parts = [part for part in Part if part is not Part.OWN]
+        for tally, harm in self._harms("finding causes", few, worst, parts).items():
+            tally.harms = harms[tally] | harm
+        diagnoses = self._diagnoses()
+        return [tally.row(diagnoses[tally]) for tally in self._ranked()]
+
+    def _probe(self, pair: Sequence[Tensors]) -> tuple[Probe, Tensors]:
+        self._other.reset()
+        actual = self._other.trace(pair[1], self._tallies)
+        return Probe(self._bench, pair, actual), actual
+
+    def _harms(
+        self,
+        stage: str,
+        feeds: Sequence[Sequence[Tensors]],
+        tallies: Sequence[_Tally],
+        parts: Sequence[Part],
+    ) -> dict[_Tally, dict[Part, float]]:
+        harms = {tally: dict.fromkeys(parts, 0.0) for tally in tallies}
+        probes = (self._probe(pair)[0] for pair in feeds)
+        work = ((probe, tally) for probe in probes for tally in tallies)
+        for probe, tally in reporting(work, stage, len(feeds) * len(tallies), self._progress):
+            errors = probe.errors(tally.match)
+            for part in parts:
+                harms[tally][part] += probe.harm(tally.match, errors[part]) / len(feeds)
+        return harms
+
+    def _ranked(self) -> list[_Tally]:
+        """Of equal harms the earlier comes first, so a cause precedes its effect."""
+        return sorted(self._tallies.values(), key=lambda t: 1 if t.harm is None else -t.harm)
+
+    def _diagnoses(self) -> dict[_Tally, Diagnosis]:
+        """A mistaken scale also corrupts its readers' biases and copies: that is its own fault."""
+        diagnoses = {}
+        culprits: dict[str, _Tally] = {}
+        for name, tally in self._tallies.items():
+            symptoms = tally.symptoms()
+            diagnoses[tally] = diagnose(symptoms)
+            inputs = () if tally.segment is None else tally.segment.inputs
+            culprit = next((culprits[name] for name in inputs if name in culprits), None)
+            if has_mistaken_range(symptoms) and tally.own_snr < _RUINED_DECIBELS:
+                culprits[name] = tally
+            if culprit is not None and diagnoses[tally].cause in _KNOCK_ON_CAUSES:
+                culprit.harm = max(culprit.harm or 0, tally.harm or 0)
+                diagnoses[tally] = bad_input(culprit.name)
+        return diagnoses

@@ -1,0 +1,232 @@
+"""Which tensor of the reference each tensor of another model stands for.
+
+Our own metadata says so, where there is any. Otherwise names do; and failing those, structure:
+each layer runs alone on the reference's values, and its result is sought just below its inputs.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from quantref.analysis.comparison.values import energy, is_real, to_real, to_stored
+from quantref.analysis.segments import Segment, Segments, Tensors, varying_values
+from quantref.analysis.sources import Source, read_sources
+from quantref.errors import require
+from quantref.graph import Graph, Value
+from quantref.ops.products import Product
+from quantref.ops.unary import Dequantize, Quantize
+from quantref.runtime import Interpreter
+
+# The relative squared error below which two tensors are taken to be the same one.
+_ALIKE = 0.1
+_SEARCHED_TENSORS = 64
+_LAYOUTS = ((0, 2, 3, 1), (0, 3, 1, 2))
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """`tensor` holds `source`, transposed by `axes` and multiplied by `factors`."""
+
+    tensor: Value
+    source: Value
+    axes: tuple[int, ...] | None = None
+    factors: np.ndarray | None = None
+
+    def from_source(self, real: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        arranged = (real if self.axes is None else real.transpose(self.axes)).reshape(shape)
+        return arranged if self.factors is None else arranged * self.factors
+
+    def unscaled(self, real: np.ndarray) -> np.ndarray:
+        return real if self.factors is None else real / self.factors
+
+    def to_source(self, real: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        real = self.unscaled(real)
+        if self.axes is None:
+            return real.reshape(shape)
+        return real.reshape([shape[axis] for axis in self.axes]).transpose(np.argsort(self.axes))
+
+
+def channel_axis(graph: Graph, value: Value) -> int:
+    """ONNX files hold images channels-first. All else has its channels last."""
+    return 1 if graph.format == "onnx" and value.type.rank == 4 and not value.synthetic else -1
+
+
+def layer_tensors(graph: Graph) -> list[Value]:
+    """The quantized activations, or all real ones if there are none; and the outputs."""
+    varying = varying_values(graph)
+    real = [value for value in graph.activations if value in varying and is_real(value.type)]
+    if graph.format is not None:
+        real = [value for value in real if not value.synthetic or _is_quantize(value)]
+    if not any(value.type.quant for value in real):
+        return [value for value in real if value.producer is not None]
+    outputs = [v for v in graph.outputs if v.producer and not isinstance(v.producer.op, Dequantize)]
+    return [value for value in real if value.type.quant or value in outputs]
+
+
+def _is_quantize(value: Value) -> bool:
+    return value.producer is not None and isinstance(value.producer.op, Quantize)
+
+
+def arrangements(source: Sequence[int], shape: Sequence[int]) -> list[tuple[int, ...] | None]:
+    """The transpositions that give `shape`, but for axes of length 1. None stands for none."""
+
+    def squeezed(lengths: Sequence[int]) -> list[int]:
+        return [length for length in lengths if length != 1]
+
+    found: list[tuple[int, ...] | None] = [None] if squeezed(source) == squeezed(shape) else []
+    if len(source) == 4:
+        found += [axes for axes in _LAYOUTS if [source[axis] for axis in axes] == list(shape)]
+    return found
+
+
+def match_tensors(
+    reference: Interpreter, other: Interpreter, feeds: Sequence[Tensors], backend: str
+) -> tuple[list[Match], list[Value]]:
+    """The matches in running order, and the tensors that have none, judged on one sample."""
+    return _Matcher(reference, other, feeds, backend).run()
+
+
+class _Matcher:
+    def __init__(
+        self, reference: Interpreter, other: Interpreter, feeds: Sequence[Tensors], backend: str
+    ) -> None:
+        self._reference, self._graph = reference.graph, other.graph
+        varying = varying_values(reference.graph)
+        real = [v for v in reference.graph.activations if v in varying and is_real(v.type)]
+        self._order = {value: index for index, value in enumerate(real)}
+        reference.reset()
+        self._truth = reference.trace(feeds[0], [value.name for value in real])
+        self._tensors = layer_tensors(other.graph)
+        self._segments = Segments(other, [value.name for value in self._tensors], backend)
+        self._values = dict(feeds[1]) | self._segments.state
+        self._stated = read_sources(other.graph)
+        self._inputs = dict(paired(other.graph.inputs, reference.graph.inputs))
+        self._outputs = dict(paired(other.graph.outputs, reference.graph.outputs))
+        # For each tensor, the latest tensor of the reference that it is known to follow from.
+        self._origins = {mine.name: theirs for mine, theirs in self._inputs.items()}
+
+    def run(self) -> tuple[list[Match], list[Value]]:
+        found: dict[Value, tuple[float, Match]] = {}
+        wanted = {value.name: value for value in self._tensors}
+        inputs = dict.fromkeys(value.name for value in self._graph.inputs)
+        for name, segment in (inputs | self._segments.by_name).items():
+            if segment is not None:
+                self._values[name] = segment.run(self._values)
+                known = [self._origins[each] for each in segment.inputs if each in self._origins]
+                if known:
+                    self._origins[name] = max(known, key=lambda v: self._order.get(v, -1))
+            if name in wanted and (best := self._best_match(wanted[name], segment)) is not None:
+                found[wanted[name]] = best
+                self._adopt(best[1])
+        # A tensor that the reference fuses away takes its successor's source, but fits it badly.
+        fitted = {match.source for distance, match in found.values() if distance < _ALIKE}
+        matches = {
+            value: match
+            for value, (distance, match) in found.items()
+            if distance < _ALIKE or match.source not in fitted or self._named(value)
+        }
+        return list(matches.values()), [value for value in self._tensors if value not in matches]
+
+    def _adopt(self, match: Match) -> None:
+        """Go on from the reference's own values, so that no error carries into later matches."""
+        name = match.tensor.name
+        self._origins[name] = match.source
+        truth = to_real(match.source.type, self._truth[match.source.name])
+        expected = match.from_source(truth, self._values[name].shape)
+        self._values[name] = to_stored(match.tensor.type, expected)
+
+    def _best_match(self, value: Value, segment: Segment | None) -> tuple[float, Match] | None:
+        stated = self._stated.get(value.name)
+        if stated is not None and stated.name in self._truth:
+            return self._closest(value, [self._reference.values[stated.name]], stated)
+        named = self._closest(value, self._named(value))
+        if segment is None or (named is not None and named[0] < _ALIKE):
+            return named
+        products = sum(isinstance(node.op, Product) for node in segment.graph.nodes)
+        origin = self._origins.get(value.name)
+        nearby = self._closest(value, [] if origin is None else list(self._below(origin, products)))
+        if nearby is not None and nearby[0] < _ALIKE:
+            return nearby
+        return named or (nearby if products and not self._stated else None)
+
+    def _named(self, value: Value) -> list[Value]:
+        """The tensors that share a name or a role with this one, or with its float twins."""
+        twins = [value]
+        if value.producer is not None and _is_quantize(value):
+            twins.append(value.producer.inputs[0])
+        twins += [n.output for n in self._graph.users[value] if isinstance(n.op, Dequantize)]
+        roles = self._inputs | self._outputs
+        found = [roles[twin] for twin in twins if twin in roles]
+        values = self._reference.values
+        found += [values[v.name] for v in twins if v.name in self._truth and not v.synthetic]
+        return [source for source in found if source.name in self._truth]
+
+    def _below(self, origin: Value, products: int) -> Iterator[Value]:
+        """The nearest tensors that follow from `origin` through at most that many products."""
+        queue = deque([(origin, 0)])
+        seen = {origin}
+        for _ in range(_SEARCHED_TENSORS):
+            if not queue:
+                return
+            value, passed = queue.popleft()
+            if value in self._order and (value is not origin or not products):
+                yield value
+            for node in self._reference.users[value]:
+                count = passed + isinstance(node.op, Product)
+                fresh = [output for output in node.outputs if output not in seen]
+                if count <= products:
+                    seen.update(fresh)
+                    queue.extend((output, count) for output in fresh)
+
+    def _closest(
+        self, value: Value, sources: Sequence[Value], stated: Source | None = None
+    ) -> tuple[float, Match] | None:
+        actual = to_real(value.type, self._values[value.name])
+        ranked = []
+        for source in sources:
+            truth = to_real(source.type, self._truth[source.name])
+            for axes in arrangements(truth.shape, actual.shape):
+                match = Match(value, source, axes, _factors(stated, axes, truth, actual))
+                expected = match.from_source(truth, actual.shape)
+                # Rounding the candidate too lets a tensor with a bad range find its source.
+                rounded = to_real(value.type, to_stored(value.type, expected))
+                distance = _distance(rounded, actual)
+                # Clipping can stand in for an activation: the unrounded values tell the two apart.
+                rank = distance + 0.1 * _distance(expected, actual) + 1e-6 * source.synthetic
+                ranked.append((rank, distance, match))
+        return min(ranked, key=lambda entry: entry[0])[1:] if ranked else None
+
+
+def _factors(
+    stated: Source | None, axes: tuple[int, ...] | None, source: np.ndarray, tensor: np.ndarray
+) -> np.ndarray | None:
+    """The stated channel factors, shaped to broadcast against the tensor."""
+    if stated is None or stated.factors is None:
+        return None
+    count = stated.factors.size
+    axis = 1 if stated.channels_last else source.ndim - 1
+    require(
+        count == 1 or source.shape[axis : axis + 1] == (count,),
+        f"'{stated.name}' does not have {count} channels: the model was made from another one",
+    )
+    if axes is not None:
+        axis = axes.index(axis)
+    elif source.shape != tensor.shape and count > 1:
+        axis = tensor.ndim - 1 - tensor.shape[::-1].index(count)
+    return stated.factors.reshape([-1 if each == axis else 1 for each in range(tensor.ndim)])
+
+
+def _distance(expected: np.ndarray, actual: np.ndarray) -> float:
+    return energy(actual - expected) / (max(energy(expected), energy(actual)) or 1)
+
+
+def paired(mine: Sequence[Value], theirs: Sequence[Value]) -> list[tuple[Value, Value]]:
+    """Inputs or outputs of two models: by name where all names agree, or else by position."""
+    by_name: Mapping[str, Value] = {value.name: value for value in theirs}
+    if all(value.name in by_name for value in mine):
+        return [(value, by_name[value.name]) for value in mine]
+    return list(zip(mine, theirs, strict=False))

@@ -1,0 +1,147 @@
+"""Each layer's own error on one sample, split by cause, and what it does to the outputs.
+
+Both models' layers run alone, on the same inputs: the reference's values, rounded to the other
+model's types. So a layer's own error holds nothing that it would inherit.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from quantref.analysis.comparison.matching import Match
+from quantref.analysis.comparison.values import energy, is_real, real_limits, to_real, to_stored
+from quantref.analysis.segments import Segments, Tensors
+from quantref.graph import Graph, Value
+from quantref.ops.normalization import Softmax
+from quantref.runtime import Interpreter
+
+
+class Part(Enum):
+    """Parts of a layer's own error. INNER is its rounding and its weights' together."""
+
+    OWN = auto()
+    CLIPPING = auto()
+    ROUNDING = auto()
+    INNER = auto()
+    SATURATION = auto()
+
+
+class Isolated(NamedTuple):
+    """One layer's real results in the other model's layout and scaling."""
+
+    ideal: np.ndarray
+    actual: np.ndarray
+    unsaturated: np.ndarray
+
+
+class Bench:
+    """Both models, cut at their matched tensors."""
+
+    def __init__(
+        self, reference: Interpreter, other: Interpreter, matches: Sequence[Match], backend: str
+    ) -> None:
+        self.matches = {match.tensor.name: match for match in matches}
+        self.judged = _judged_tensors(reference.graph)
+        sources = [*(match.source for match in matches), *self.judged]
+        self.reference = Segments(reference, [value.name for value in sources], backend)
+        self.other = Segments(other, self.matches, backend)
+        self.unsaturated = None
+        rules = other.arithmetic.rules
+        if any(rule.saturate_pairs for rule in rules.values()):
+            wide = {name: replace(rule, saturate_pairs=False) for name, rule in rules.items()}
+            model = Interpreter(other.graph, backend, replace(other.arithmetic, rules=wide))
+            self.unsaturated = Segments(model, self.matches, backend)
+
+
+def _judged_tensors(graph: Graph) -> list[Value]:
+    """The outputs; but the logits in place of a final softmax, which hides errors."""
+    judged = []
+    for value in graph.outputs:
+        if value.producer is not None and isinstance(value.producer.op, Softmax):
+            value = value.producer.inputs[0]
+        if is_real(value.type):
+            judged.append(value)
+    return judged
+
+
+class Probe:
+    """A bench with one sample on it. `actual` is the other model's own trace of that sample."""
+
+    def __init__(self, bench: Bench, feeds: Sequence[Tensors], actual: Tensors) -> None:
+        self._bench = bench
+        self._shapes = {name: array.shape for name, array in actual.items()}
+        self._truth = bench.reference.run(feeds[0])
+        self._rounded: Tensors = {}
+        as_sources: Tensors = {}
+        for name, match in bench.matches.items():
+            self._rounded[name] = to_stored(match.tensor.type, self.expected(match))
+            as_sources[match.source.name] = to_stored(match.source.type, self._as_source(match))
+        self._ideal = bench.reference.run(feeds[0], as_sources)
+        self._actual = bench.other.run(feeds[1], self._rounded)
+        self._unsaturated = self._actual
+        if bench.unsaturated is not None:
+            self._unsaturated = bench.unsaturated.run(feeds[1], self._rounded)
+
+    def expected(self, match: Match) -> np.ndarray:
+        """What the tensor would hold if nothing were rounded."""
+        truth = to_real(match.source.type, self._truth[match.source.name])
+        return match.from_source(truth, self._shapes[match.tensor.name])
+
+    def isolated(self, match: Match) -> Isolated:
+        name, kind = match.tensor.name, match.tensor.type
+        ideal = to_real(match.source.type, self._ideal[match.source.name])
+        segment = self._bench.other.by_name.get(name)
+        for before in map(self._bench.matches.get, segment.inputs if segment else ()):
+            if before is not None and before.source is match.source:
+                ideal = self._as_source(before)  # The layer only stores its input in another way.
+        return Isolated(
+            match.from_source(ideal, self._shapes[name]),
+            to_real(kind, self._actual[name]),
+            to_real(kind, self._unsaturated[name]),
+        )
+
+    def errors(self, match: Match) -> dict[Part, np.ndarray]:
+        ideal, actual, unsaturated = self.isolated(match)
+        kind = match.tensor.type
+        clipped = ideal if kind.quant is None else np.clip(ideal, *real_limits(kind, ideal.shape))
+        return {
+            Part.OWN: actual - ideal,
+            Part.CLIPPING: clipped - ideal,
+            Part.ROUNDING: to_real(kind, to_stored(kind, ideal)) - clipped,
+            Part.INNER: unsaturated - clipped,
+            Part.SATURATION: actual - unsaturated,
+        }
+
+    def harm(self, match: Match, error: np.ndarray) -> float:
+        """The outputs' noise over their signal, when the reference makes this one error."""
+        if not error.any():
+            return 0.0
+        source = match.source
+        truth = self._truth[source.name]
+        error = match.to_source(np.where(np.isfinite(error), error, 0), truth.shape)
+        changed = {source.name: to_stored(source.type, to_real(source.type, truth) + error)}
+        altered = self._bench.reference.rerun(self._truth, changed)
+        # The softmax itself lies beyond the judged tensors.
+        reached = [value for value in self._bench.judged if value.name in altered] or [source]
+        ratios = [self._noise_ratio(value, altered[value.name]) for value in reached]
+        return sum(ratios) / max(len(self._bench.judged), 1)
+
+    def _noise_ratio(self, value: Value, altered: np.ndarray) -> float:
+        expected = to_real(value.type, self._truth[value.name])
+        if altered.shape != expected.shape:
+            return 1.0
+        actual = to_real(value.type, altered)
+        if np.isnan(actual).sum() > np.isnan(expected).sum():
+            return math.inf
+        return energy(actual - expected) / (energy(expected) or 1)
+
+    def _as_source(self, match: Match) -> np.ndarray:
+        """The rounded tensor's real values, as the reference holds them."""
+        real = to_real(match.tensor.type, self._rounded[match.tensor.name])
+        return match.to_source(real, self._truth[match.source.name].shape)
