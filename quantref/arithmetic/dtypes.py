@@ -18,10 +18,13 @@ def as_dtype(dtype: DTypeLike) -> np.dtype:
         raise QuantrefError(f"{dtype!r} is not a dtype; use one like 'int8' or 'float32'") from None
 
 
+# A dtype's name is slow to make.
+@cache
 def is_float(dtype: np.dtype) -> bool:
     return "float" in dtype.name
 
 
+@cache
 def is_integer(dtype: np.dtype) -> bool:
     return "int" in dtype.name
 

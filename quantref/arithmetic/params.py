@@ -2,15 +2,51 @@
 
 from __future__ import annotations
 
+import reprlib
+
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from quantref.arithmetic.dtypes import as_dtype, integer_range, is_integer, saturate
 from quantref.arithmetic.rescale import round_away
 from quantref.arithmetic.rules import Quantizing
-from quantref.errors import require
+from quantref.errors import QuantrefError, require
 
 _SMALLEST_SCALE = np.finfo(np.float32).tiny
+
+
+def _code_dtype(dtype: DTypeLike) -> np.dtype:
+    checked = as_dtype(dtype)
+    if not is_integer(checked):
+        raise QuantrefError(f"codes need an integer dtype, not {checked}")
+    return checked
+
+
+def _numbers(values: ArrayLike, what: str) -> np.ndarray:
+    try:
+        return np.asarray(values, np.float64)
+    except (TypeError, ValueError):
+        raise QuantrefError(f"{what} must be numbers, not {reprlib.repr(values)}") from None
+
+
+def _frozen(values: np.ndarray, dtype: DTypeLike, count: int) -> np.ndarray:
+    """A read-only scalar, or vector of `count`."""
+    array = np.empty(() if count == 1 else count, dtype)
+    array.reshape(-1)[:] = values.ravel()
+    array.flags.writeable = False
+    return array
+
+
+def _non_zero_rule(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """MACE's scale and zero point, in its float32: the range starts a step below `low`."""
+    low, high = low.astype(np.float32), np.maximum(high, 0).astype(np.float32)
+    low = np.minimum(low - (high - low) / 254, 0)
+    scale = (high - low) / 255
+    scale = np.where(scale == 0, 1, np.maximum(scale, _SMALLEST_SCALE))
+    steps = -low / scale
+    nearest = round_away(steps)
+    straddling = np.minimum(np.where(np.abs(steps - nearest) > 1e-6, np.ceil(steps), nearest), 255)
+    return scale, np.select([low > -1e-6, high <= 1e-6], [0, 255], straddling)
 
 
 class QuantParams:
@@ -29,31 +65,27 @@ class QuantParams:
         dtype: DTypeLike = "int8",
         axis: int | None = None,
     ) -> None:
-        self.dtype = as_dtype(dtype)
-        require(is_integer(self.dtype), f"codes need an integer dtype, not {self.dtype}")
-        scales = np.array(scale, np.float32)
-        zero_points = np.array(zero_point, np.int64)
-        require(np.array_equal(zero_points, zero_point), "zero points must be whole numbers")
+        self.dtype = _code_dtype(dtype)
+        scales = _numbers(scale, "scales")
+        with np.errstate(over="ignore"):
+            scales = scales.astype(np.float32)
+        zero_points = _numbers(zero_point, "zero points")
         count = max(scales.size, zero_points.size)
         require(
             {scales.size, zero_points.size} <= {1, count},
             f"{scales.size} scales do not go with {zero_points.size} zero points",
         )
         require(count == 1 or axis is not None, f"{count} scales need an axis to lie along")
-        require(np.all((scales > 0) & np.isfinite(scales)), "scales must be positive and finite")
+        require(((scales > 0) & (scales < np.inf)).all(), "scales must be positive and finite")
         low, high = integer_range(self.dtype)
-        require(
-            np.all((zero_points >= low) & (zero_points <= high)),
-            f"zero points must lie in {low}..{high} for {self.dtype}",
+        is_code = (
+            (zero_points >= low) & (zero_points <= high) & (zero_points == zero_points.round())
         )
+        if not is_code.all():
+            raise QuantrefError(f"zero points must be whole numbers in {low}..{high} for {dtype}")
         self.axis = None if count == 1 else axis
-        if self.axis is None:
-            scales, zero_points = scales.reshape(()), zero_points.reshape(())
-            shape: tuple[int, ...] = ()
-        else:
-            scales, zero_points, shape = scales.ravel(), zero_points.ravel(), (count,)
-        self.scale = np.broadcast_to(scales, shape)
-        self.zero_point = np.broadcast_to(zero_points, shape)
+        self.scale = _frozen(scales, np.float32, count)
+        self.zero_point = _frozen(zero_points, np.int64, count)
 
     @classmethod
     def from_range(
@@ -63,17 +95,27 @@ class QuantParams:
         dtype: DTypeLike = "int8",
         *,
         symmetric: bool = False,
+        non_zero: bool = False,
         axis: int | None = None,
     ) -> QuantParams:
         """Parameters that cover `low..high`, widened so that zero has an exact code.
 
         Symmetric parameters put zero in the middle, and leave the lowest code unused.
+        `non_zero` is MACE's rule for uint8, which widens the range to leave code 0 unused.
         """
-        dtype = as_dtype(dtype)
-        require(is_integer(dtype), f"codes need an integer dtype, not {dtype}")
-        lows, highs = np.asarray(low, np.float64), np.asarray(high, np.float64)
+        dtype = _code_dtype(dtype)
+        lows, highs = _numbers(low, "a range's ends"), _numbers(high, "a range's ends")
+        sizes = {lows.size, highs.size}
+        require(len(sizes - {1}) <= 1, f"{lows.size} lows do not go with {highs.size} highs")
+        lows, highs = lows.ravel(), highs.ravel()
         require(np.isfinite(lows).all() and np.isfinite(highs).all(), "a range must be finite")
-        require(np.all(lows <= highs), f"the range {lows}..{highs} ends before it starts")
+        if np.any(lows > highs):
+            raise QuantrefError(
+                f"the range {lows.squeeze()}..{highs.squeeze()} ends before it starts"
+            )
+        if non_zero:
+            require(dtype == np.uint8 and not symmetric, "non_zero is for asymmetric uint8")
+            return cls(*_non_zero_rule(lows, highs), dtype, axis)
         lows, highs = np.minimum(lows, 0), np.maximum(highs, 0)
         first, last = integer_range(dtype)
         middle = (first + last + 1) // 2
@@ -105,6 +147,9 @@ class QuantParams:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, QuantParams) and self._key() == other._key()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return QuantParams, (self.scale, self.zero_point, self.dtype, self.axis)
 
     def __hash__(self) -> int:
         return hash(self._key())
@@ -146,6 +191,8 @@ def round_steps(steps: np.ndarray, zero_point: ArrayLike, rounding: Quantizing |
 def dequantize(codes: ArrayLike, params: QuantParams) -> np.ndarray:
     """The float32 values that `codes` stand for."""
     stored = np.asarray(codes)
+    if stored.size and not is_integer(stored.dtype):
+        raise QuantrefError(f"codes must be integers, not {stored.dtype}")
     scale, zero_point = params.along(stored.shape)
     wide = np.int32 if stored.dtype.itemsize < 4 else np.int64
     centered = stored.astype(wide) - zero_point.astype(wide)

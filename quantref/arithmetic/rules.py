@@ -47,6 +47,25 @@ class Quantizing(StrEnum):
 _CHOICES = {"rounding": Rounding, "derivation": Derivation, "quantizing": Quantizing}
 
 
+# Forms of an operator that some runtime computes apart, each with the name that it falls back to.
+_FORMS = {
+    "DilatedDepthwiseConv2D": "DepthwiseConv2D",
+    "DepthwiseConv2D": "Conv2D",
+    "AsymmetricMatMul": "MatMul",
+    "GlobalAveragePool": "Mean",
+    "LeakyRelu": "Activate",
+    "Relu6": "Activate",
+}
+
+
+def _lineage(key: str) -> list[str]:
+    """The operator name in a key, and then each more general one."""
+    names = [key.partition(":")[0]]
+    while names[-1] in _FORMS:
+        names.append(_FORMS[names[-1]])
+    return names
+
+
 def _require_width(name: str, bits: object, widest: int) -> None:
     is_valid = isinstance(bits, int) and 2 <= bits <= widest
     require(is_valid, f"{name} must be a whole number from 2 to {widest}, not {bits!r}")
@@ -121,36 +140,49 @@ class Arithmetic:
                     return key
         return None
 
-    def rule(self, names: Iterable[str], *dtypes: np.dtype) -> Rule:
-        key = self.key(names, *dtypes)
-        return self.default if key is None else self.rules[key]
-
     def derive(
         self, name: str, operators: str | Iterable[str] | None = None, **changes: Any
     ) -> "Arithmetic":
         """A copy with these fields changed in the rules of `operators`, or else in every rule.
 
-        A rule that changes is no longer verified.
+        An operator includes its forms: "Conv2D" covers "DepthwiseConv2D". A rule that changes is
+        no longer verified.
         """
         settings = [item.name for item in fields(Rule) if item.name != "verified"]
         for setting in changes:
             require(setting in settings, f"{setting!r} is none of: {', '.join(settings)}")
-        known = {key.partition(":")[0] for key in self.rules}
-        chosen = [operators] if isinstance(operators, str) else operators
-        chosen = known if chosen is None else set(chosen)
-        for operator in sorted(chosen - known):
-            require(False, f"{self.name} has no rule for {operator!r}, only for: {_list(known)}")
+        table = dict(self.rules)
+        chosen = None
+        if operators is not None:
+            chosen = {operators} if isinstance(operators, str) else set(operators)
+            for operator in sorted(chosen):
+                table |= self._entries_for(operator, "formula" in changes)
 
         def changed(rule: Rule) -> Rule:
             new = replace(rule, **changes)
             return rule if new == rule else replace(new, verified=False)
 
         rules = {
-            key: changed(rule) if key.partition(":")[0] in chosen else rule
-            for key, rule in self.rules.items()
+            key: changed(rule) if chosen is None or chosen.intersection(_lineage(key)) else rule
+            for key, rule in table.items()
         }
         default = changed(self.default) if operators is None else self.default
         return Arithmetic(name, f"derived from {self.version}", rules, default, self.folding)
+
+    def _entries_for(self, operator: str, has_formula: bool) -> dict[str, Rule]:
+        """The rules that `operator` computes by now, under keys of its own."""
+        entries: dict[str, Rule] = {}
+        for name in reversed(_lineage(operator)):
+            own = {key: rule for key, rule in self.rules.items() if _lineage(key)[0] == name}
+            # A rule for any dtypes hides all those of the more general name.
+            entries = {} if name in own else entries
+            entries |= {operator + key.removeprefix(name): rule for key, rule in own.items()}
+        known = ", ".join(sorted({_lineage(key)[0] for key in self.rules}))
+        require(
+            ":" not in operator and (entries or has_formula),
+            f"{self.name} has no rule for {operator!r}; give a formula, or choose from: {known}",
+        )
+        return entries or {operator: self.default}
 
     def __repr__(self) -> str:
         return f"Arithmetic({self.name!r}, {self.version!r})"
@@ -160,7 +192,3 @@ class Arithmetic:
         width = max(len(key) for key, _ in rows)
         lines = (f"  {key:{width}}  {rule}" for key, rule in rows)
         return "\n".join([f"{self.name} ({self.version})", *lines])
-
-
-def _list(names: Iterable[str]) -> str:
-    return ", ".join(sorted(names))

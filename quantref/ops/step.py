@@ -11,7 +11,7 @@ from quantref.errors import QuantrefError
 from quantref.graph import Node
 from quantref.ops.activation import RELU6
 from quantref.ops.formulas import Numbers, numbers_for
-from quantref.ops.products import Conv2D
+from quantref.ops.products import Conv2D, MatMul
 from quantref.ops.unary import Activate
 
 
@@ -49,6 +49,8 @@ def rule_names(node: Node) -> tuple[str, ...]:
         return ("Relu6", *names)
     if isinstance(op, Conv2D) and "DepthwiseConv2D" in names and op.dilations != (1, 1):
         return ("DilatedDepthwiseConv2D", *names)
+    if isinstance(op, MatMul) and (w := node.inputs[1].type.quant) and w.zero_point.any():
+        return ("AsymmetricMatMul", *names)
     return names
 
 

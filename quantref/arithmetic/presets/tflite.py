@@ -1,5 +1,7 @@
 """The arithmetic of LiteRT's reference kernels, of TFLite Micro and of a stock LiteRT session."""
 
+from dataclasses import replace
+
 from quantref.arithmetic.presets.tables import COMPARISONS, only, rules
 from quantref.arithmetic.rules import Arithmetic, Derivation, Quantizing, Rounding, Rule
 
@@ -7,6 +9,7 @@ CONVOLUTIONS = "Conv2D DepthwiseConv2D ConvTranspose2D"
 
 # The dtypes of a product: input, weights, any bias, and output.
 _INT8 = "int8,int8,int8 int8,int8,int32,int8"
+_INT4 = "int8,int4,int32,int8"
 _UINT8 = "uint8,uint8,uint8 uint8,uint8,int32,uint8"
 _INT16 = "int16,int8,int16 int16,int8,int64,int16"
 _INT16_BIAS32 = "int16,int8,int32,int16"
@@ -15,11 +18,12 @@ _ALL_PAIRS = "int8,int8 uint8,uint8 int16,int16"
 
 # 64-bit sums take a 16-bit multiplier, so that their product fits in 64 bits too.
 _WIDE_PRODUCT = Rule("product", Rounding.SINGLE, multiplier_bits=16)
-_FLOAT_REQUANTIZE = Rule("requantize", derivation=Derivation.FLOAT32)
 _FLOAT_TABLE = Rule("float-table", quantizing=Quantizing.RECIPROCAL_AWAY)
 
 _LITERT = {
     **rules(CONVOLUTIONS, "product", f"{_INT8} {_UINT8}"),
+    **only("Conv2D DepthwiseConv2D", "product", _INT4),
+    **only("Dense", Rule("product", Rounding.FLOAT64), _INT4),
     **only(CONVOLUTIONS, _WIDE_PRODUCT, _INT16),
     **only("Conv2D ConvTranspose2D", "product", _INT16_BIAS32),
     **rules(
@@ -31,7 +35,7 @@ _LITERT = {
     **rules("Multiply", "multiply", _ALL_PAIRS),
     **rules("Divide", "divide", _ALL_PAIRS),
     **rules("SquaredDifference", "squared-difference", "int8,int8"),
-    **rules("PRelu", Rule("prelu", derivation=Derivation.FLOAT32), "int8,int8 uint8,uint8"),
+    **rules("PRelu", "prelu", "int8,int8 uint8,uint8"),
     **rules(COMPARISONS, "compare", "int8,int8 uint8,uint8"),
     **rules("Maximum Minimum ReduceMax ReduceMin", "codes", _ALL),
     **rules("ArgMax ArgMin", "real", "int8 uint8"),
@@ -43,9 +47,9 @@ _LITERT = {
     **rules("Quantize", "requantize", f"{_ALL_PAIRS} int8,uint8 uint8,int8 int8,int16 int16,int8"),
     **only("Quantize", "real", "float32,int8 float32,uint8 float32,int16"),
     **rules("Dequantize", "real", _ALL),
-    **rules("Activate LeakyRelu", _FLOAT_REQUANTIZE, _ALL_PAIRS),
-    **rules("Abs", _FLOAT_REQUANTIZE, "int8 int16"),
-    **rules("HardSwish", "hard-swish", "int8 uint8"),
+    **rules("Activate LeakyRelu", "requantize", _ALL_PAIRS),
+    **rules("Abs", "requantize", "int8 int16"),
+    **rules("HardSwish", Rule("hard-swish", derivation=Derivation.FLOAT32), "int8 uint8"),
     **rules("Sigmoid Tanh", _FLOAT_TABLE, "int8 uint8"),
     **only("Sigmoid Tanh", "wide-sigmoid", "int16"),
     **rules("Exp Log", _FLOAT_TABLE, "int8 int16"),
@@ -70,13 +74,14 @@ MICRO_RULES = {
     **rules(f"{CONVOLUTIONS} Dense", "product", _INT8),
     **only(f"{CONVOLUTIONS} Dense", _WIDE_PRODUCT, _INT16),
     **only("Conv2D Dense", "product", _INT16_BIAS32),
+    **only("Conv2D DepthwiseConv2D Dense", "product", _INT4),
     **rules("MatMul", "product", "int8,int8,int8"),
     **only("MatMul", _WIDE_PRODUCT, "int16,int16,int16"),
     **rules("Add Subtract", "add", _SIGNED_PAIRS),
     **rules("Multiply", "multiply", _SIGNED_PAIRS),
-    **rules("Divide", "divide", _SIGNED_PAIRS),
-    **rules("SquaredDifference", "squared-difference", _SIGNED_PAIRS),
-    **rules("PRelu", "prelu", "int8,int8 int16,int8"),
+    **rules("Divide", "divide", "int8,int8"),
+    **rules("SquaredDifference", "squared-difference", "int8,int8"),
+    **rules("PRelu", "prelu", "int8,int8"),
     **rules(COMPARISONS, "compare", "int8,int8"),
     **rules("Maximum Minimum", "codes", "int8 int16"),
     **rules("ReduceMax ReduceMin", "codes", "int8"),
@@ -88,9 +93,9 @@ MICRO_RULES = {
     ),
     **only("Quantize", "real", "float32,int8 float32,int16"),
     **rules("Dequantize", "real", _ALL),
-    **rules("Activate LeakyRelu", _FLOAT_REQUANTIZE, _SIGNED_PAIRS),
+    **rules("Activate LeakyRelu", "requantize", _SIGNED_PAIRS),
     **rules("Relu6", "clamp-codes", _SIGNED_PAIRS),
-    **rules("Abs", _FLOAT_REQUANTIZE, "int8 int16"),
+    **rules("Abs", "requantize", "int8 int16"),
     **rules("HardSwish", "hard-swish", "int8"),
     **rules("Sigmoid Tanh", "fixed-sigmoid", "int8"),
     **only("Sigmoid Tanh", "wide-sigmoid", "int16"),
@@ -106,34 +111,43 @@ MICRO_RULES = {
 
 _BYTES = "int8,int8 uint8,uint8"
 _XNNPACK_PRODUCT = Rule("product", Rounding.FLOAT32, Derivation.FLOAT32, Quantizing.SHIFTED_EVEN)
+# The clamp of an elementwise operator is a table of its own.
 _XNNPACK_TABLE = Rule("float-table", quantizing=Quantizing.SHIFTED_RECIPROCAL)
-_XNNPACK_REQUANTIZE = Rule("requantize-q8", Rounding.SINGLE)
+_XNNPACK_ADD = replace(_XNNPACK_TABLE, formula="multiply-add", rounding=Rounding.SINGLE)
+_XNNPACK_MULTIPLY = replace(
+    _XNNPACK_PRODUCT, formula="bounded-multiply", quantizing=Quantizing.SHIFTED_RECIPROCAL
+)
 
+# What XNNPACK does not take runs on LiteRT's optimized kernels. Most equal the reference kernels.
 _XNNPACK = {
     **_LITERT,
-    # The operators that XNNPACK takes.
-    **rules(f"{CONVOLUTIONS} Dense", _XNNPACK_PRODUCT, f"{_INT8} {_UINT8}"),
+    **only("Conv2D Dense", Rule("product", Rounding.DOUBLE_UP), _INT16_BIAS32),
+    **only("Dense", Rule("product", Rounding.DOUBLE_UP), "int16,int8,int16"),
+    **rules("AsymmetricMatMul", "product", "int8,int8,int8"),
+    **only("Quantize", Rule(quantizing=Quantizing.RECIPROCAL), "float32,int16"),
+    **rules("Softmax", "float-softmax", f"{_BYTES} int8,int16"),
+    **rules("LogSoftmax", "float-log-softmax", "int8 uint8"),
+    # These optimized kernels have arithmetic of their own, which is not reproduced.
+    f"ConvTranspose2D:{_INT16_BIAS32}": Rule("product", Rounding.DOUBLE_UP),
+    "Sum:int16": Rule("sum"),
+    "Tanh:int16": Rule("wide-sigmoid"),
+    # XNNPACK itself.
+    **rules(
+        f"{CONVOLUTIONS} Dense",
+        replace(_XNNPACK_PRODUCT, formula="packed-product"),
+        f"{_INT8} {_UINT8}",
+    ),
     **rules("MatMul", _XNNPACK_PRODUCT, "int8,int8,int8"),
-    **only(
-        "Add Subtract",
-        Rule("multiply-add", Rounding.SINGLE, quantizing=Quantizing.SHIFTED_RECIPROCAL),
-        _BYTES,
-    ),
-    **only(
-        "Multiply",
-        Rule("multiply", Rounding.FLOAT32, Derivation.FLOAT32, Quantizing.SHIFTED_RECIPROCAL),
-        _BYTES,
-    ),
+    **only("Add Subtract", _XNNPACK_ADD, _BYTES),
+    **only("Multiply", _XNNPACK_MULTIPLY, _BYTES),
     **only("Mean Sum", "float-sum", "int8 uint8"),
     **only("MaxPool2D", Rule("pool", quantizing=Quantizing.SHIFTED_EVEN), "int8 uint8"),
-    **only("Quantize LeakyRelu", _XNNPACK_REQUANTIZE, _BYTES),
+    **only("Quantize LeakyRelu", Rule("requantize-q8", Rounding.SINGLE), _BYTES),
     **only("Quantize", Rule(quantizing=Quantizing.RECIPROCAL), "float32,int8 float32,uint8"),
-    **only("Sigmoid Tanh", _XNNPACK_TABLE, "int8 uint8"),
+    **only("Sigmoid", replace(_XNNPACK_TABLE, formula="float64-sigmoid"), "int8 uint8"),
+    **only("Tanh", _XNNPACK_TABLE, "int8 uint8"),
     **only("Elu", _XNNPACK_TABLE, "int8"),
     **only("Resize2D", "resize-q11", "int8 uint8"),
-    # The rest run on LiteRT's optimized kernels. These differ from its reference kernels.
-    **rules("Softmax", "float-softmax", "int8,int8 uint8,uint8 int8,int16"),
-    **rules("LogSoftmax", "float-log-softmax", "int8 uint8"),
 }
 
 PRESETS = (

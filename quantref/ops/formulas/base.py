@@ -133,7 +133,8 @@ def per_tensor(node: Node, widest: int = 2) -> list[tuple[np.float32, int]] | No
 def has_output(node: Node, dtype: DTypeLike, scale: float | np.floating, zero_point: int) -> bool:
     """Whether the output has the quantization that a kernel assumes, to 0.1% as in TFLite."""
     y = node.output.type.params
-    return y.dtype == dtype and y.zero_point == zero_point and abs(y.scale / scale - 1) <= 1e-3
+    is_near = abs(float(y.scale / scale) - 1) <= 1e-3
+    return y.dtype == dtype and int(y.zero_point) == zero_point and is_near
 
 
 def clamp_limits(node: Node, rule: Rule) -> tuple[int, int] | None:

@@ -99,6 +99,15 @@ def _multiply(node: Node, rule: Rule) -> RescaledPair | None:
     return RescaledPair("multiply", a_zero, b_zero, rescale, y_zero, *limits)
 
 
+@formula("bounded-multiply", Multiply)
+def _bounded_multiply(node: Node, rule: Rule) -> RescaledPair | Unverified | None:
+    """As "multiply", for a runtime that leaves extreme multipliers to another."""
+    if (numbers := _multiply(node, rule)) is None:
+        return None
+    a, b, y = (value.type.params.scale for value in (*node.inputs, node.output))
+    return numbers if 2**-16 <= a * b / y < 256 else Unverified(numbers)
+
+
 @formula("squared-difference", SquaredDifference)
 def _squared_difference(node: Node, rule: Rule) -> RescaledPair | None:
     if (params := per_tensor(node)) is None or (limits := clamp_limits(node, rule)) is None:

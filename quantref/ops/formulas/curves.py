@@ -70,11 +70,19 @@ def _float_table(node: Node, rule: Rule) -> Table | WideTable | None:
 def _exp_elu(node: Node, rule: Rule) -> Table | WideTable | None:
     """With `exp(x) - 1`, which loses bits that `expm1` keeps."""
     assert isinstance(node.op, unary.Elu)
-    if per_tensor(node) is None or not is_byte(node.inputs[0].type.dtype):
+    if per_tensor(node, widest=1) is None:
         return None
     x = _real_inputs(node)
     real = np.where(x < 0, node.op.alpha * (libm.evaluate("exp", x) - 1), x)
     return _quantized_table(node, real, rule.quantizing)
+
+
+@formula("float64-sigmoid", unary.Sigmoid)
+def _float64_sigmoid(node: Node, rule: Rule) -> Table | WideTable | None:
+    if per_tensor(node, widest=1) is None:
+        return None
+    powers = np.exp(np.minimum(_real_inputs(node), 100).astype(np.float64))
+    return _quantized_table(node, powers / (1 + powers), rule.quantizing)
 
 
 @formula("truncated-sqrt", unary.Sqrt)
@@ -94,7 +102,7 @@ def _fixed_rsqrt(node: Node, rule: Rule) -> Table | WideTable | None:
     centered = np.maximum(every_code(node.inputs[0].type.dtype) - x_zero, 0)
     mantissas, exponents = fixed_point.inverse_sqrt(centered)
     inverses = fixed_point.scale(np.ones_like(centered), mantissas, exponents + 20)
-    mantissa, exponent = split_multiplier(1 / float(np.sqrt(x_scale) * y_scale))
+    mantissa, exponent = split_multiplier(1 / (math.sqrt(x_scale) * float(y_scale)))
     steps = rescale_from(mantissa, max(exponent - 20, -31), rule).apply(inverses)
     return table_of(node, np.where(centered == 0, 2**31, steps + y_zero))
 

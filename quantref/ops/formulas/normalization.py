@@ -106,12 +106,12 @@ def _wide_samples(in_float64: bool) -> tuple[np.ndarray, np.ndarray]:
 
 @formula("wide-softmax", Softmax)
 def _wide_softmax(node: Node, rule: Rule) -> WideSoftmax | None:
-    """The rule's derivation is the precision of the samples and of `scale * beta`."""
+    """The rule's derivation is the precision of the samples."""
     assert isinstance(node.op, Softmax)
     params = per_tensor(node)
     if params is None or node.op.beta <= 0 or not has_output(node, "int16", 2**-15, 0):
         return None
-    step = float(params[0][0] * np.float32(node.op.beta)) / (10 / 65535)
+    step = float(params[0][0]) * float(np.float32(node.op.beta)) / (10 / 65535)
     return WideSoftmax(
         rescale_by(step, rule), *_wide_samples(rule.derivation == Derivation.FLOAT64)
     )
@@ -128,6 +128,7 @@ def _log_softmax(node: Node, rule: Rule) -> FixedLogSoftmax | None:
 
 @formula("float-log-softmax", LogSoftmax)
 def _float_log_softmax(node: Node, rule: Rule) -> FloatLogSoftmax | None:
+    assert isinstance(node.op, LogSoftmax)
     if not softmax.covers(node) or (params := per_tensor(node)) is None or node.op.beta != 1:
         return None
     return FloatLogSoftmax(softmax.float_exps(node), params[0][0], *params[1])

@@ -5,11 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from quantref.arithmetic import Rescale, Rule, fixed_point
-from quantref.arithmetic.dtypes import saturate
+from quantref.arithmetic.dtypes import integer_range, saturate
 from quantref.arithmetic.rescale import real_multiplier, rescale_by, split_multiplier
 from quantref.graph import Node
 from quantref.ops.binary import Comparison, Divide, PRelu
-from quantref.ops.formulas.base import Numbers, clamp_limits, formula, per_tensor, scale_and_zero
+from quantref.ops.formulas.base import (
+    Numbers,
+    Unverified,
+    clamp_limits,
+    formula,
+    per_tensor,
+    scale_and_zero,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,12 +83,16 @@ class RescaledComparison(Numbers):
 
 
 @formula("divide", Divide)
-def _divide(node: Node, rule: Rule) -> Quotient | None:
+def _divide(node: Node, rule: Rule) -> Quotient | Unverified | None:
     if (params := per_tensor(node)) is None or (limits := clamp_limits(node, rule)) is None:
         return None
     (a_scale, a_zero), (b_scale, b_zero), (y_scale, y_zero) = params
-    mantissa, exponent = split_multiplier(a_scale / (b_scale * y_scale))
-    return Quotient(a_zero, b_zero, mantissa, exponent, y_zero, *limits)
+    mantissa, exponent = split_multiplier(float(a_scale) / (float(b_scale) * float(y_scale)))
+    numbers = Quotient(a_zero, b_zero, mantissa, exponent, y_zero, *limits)
+    # A small dividend over a large divisor can make the runtimes shift by more than 31 bits, which
+    # C leaves undefined. They then return noise where the quotient rounds to zero.
+    largest = max(abs(code - b_zero) for code in integer_range(node.inputs[1].type.dtype))
+    return Unverified(numbers) if largest.bit_length() - 1 > exponent else numbers
 
 
 @formula("prelu", PRelu)

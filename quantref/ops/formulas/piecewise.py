@@ -47,9 +47,11 @@ def _hard_swish(node: Node, rule: Rule) -> Table | WideTable | None:
     if (params := per_tensor(node)) is None or not is_byte(dtype):
         return None
     (x_scale, x_zero), (y_scale, y_zero) = params
-    fine, fine_scale = (every_code(dtype) - x_zero) << 7, x_scale / 128
-    y_mantissa, y_exponent = split_multiplier(fine_scale / y_scale)
-    gate_mantissa, gate_exponent = split_multiplier(fine_scale / np.float32(3 / 32768))
+    fine = (every_code(dtype) - x_zero) << 7
+    (y_mantissa, y_exponent), (gate_mantissa, gate_exponent) = (
+        split_multiplier(real_multiplier(x_scale, 1 / 128, scale, rule.derivation))
+        for scale in (y_scale, 3 / 32768)
+    )
     if y_exponent > 0:
         return None
 

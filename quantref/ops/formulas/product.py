@@ -124,6 +124,19 @@ def _product(node: Node, rule: Rule) -> OutputStage | Unverified | None:
     return Unverified(stage) if stage and stage.negative_rescale else stage
 
 
+@formula("packed-product", Product)
+def _packed_product(node: Node, rule: Rule) -> OutputStage | Unverified | None:
+    """As "product", for a runtime that leaves weights it cannot pack beforehand to another."""
+    stage = _product(node, rule)
+    if not isinstance(stage, OutputStage):
+        return stage
+    x, w, y = (value.type.params for value in (*node.inputs[:2], node.output))
+    is_constant = all(value.data is not None for value in node.inputs[1:])
+    is_symmetric = w.dtype == np.uint8 or not w.zero_point.any()
+    is_packed = is_constant and is_symmetric and np.all(x.scale * w.scale / y.scale < 256)
+    return stage if is_packed else Unverified(stage)
+
+
 @formula("float-product", Product)
 def _float_product(node: Node, rule: Rule) -> FloatOutput | None:
     stage = _output_stage(node, replace(rule, rounding=Rounding.FLOAT32))

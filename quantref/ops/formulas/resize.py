@@ -98,7 +98,7 @@ def _resize(
         indices.append(np.clip(np.stack([first, second], 1), 0, length - 1).astype(np.int32))
         both = np.stack([2**bits - weight, weight], 1)
         weights.append(both if rounding is None else both.astype(np.int32))
-    rescale = rounding and fixed_rescale(1, 31 - 2 * bits, rounding)
+    rescale = None if rounding is None else fixed_rescale(1, 31 - 2 * bits, rounding)
     return Bilinear(indices[0], indices[1], weights[0], weights[1], rescale)
 
 

@@ -95,7 +95,8 @@ def float_exps(node: Node) -> np.ndarray:
 
 
 def covers(node: Node) -> bool:
-    return is_byte(node.inputs[0].type.dtype) and _beta(node) > 0 and per_tensor(node) is not None
+    is_rising = float(_beta(node)) > 0
+    return is_rising and is_byte(node.inputs[0].type.dtype) and per_tensor(node) is not None
 
 
 @formula("softmax", Softmax)
