@@ -40,9 +40,8 @@ def default_options(table: str) -> dict[str, Any]:
 
 
 @cache
-def _field_names(table: type) -> list[str]:
-    prefix = f"{table.__name__}Add"
-    return [name for name in vars(table) if hasattr(tflite, prefix + name)]
+def _field_names(table: str) -> list[str]:
+    return [name for name in vars(getattr(tflite, table)) if hasattr(tflite, f"{table}Add{name}")]
 
 
 class _Decoder:
@@ -67,8 +66,8 @@ class _Decoder:
         )
 
     def fields(self, table: Any) -> dict[str, Any]:
-        values = {}
-        for name in _field_names(type(table)):
+        values: dict[str, Any] = {}
+        for name in _field_names(type(table).__name__):
             if hasattr(table, f"{name}AsNumpy"):
                 values[name] = self._vector(getattr(table, f"{name}AsNumpy")())
             elif isinstance(value := getattr(table, name)(), bytes):

@@ -213,7 +213,8 @@ def builtin(
         count = len(values) if inputs is None else inputs
         require(len(values) == count + len(operands) > 0, "wrong number of inputs")
         op = replace(prototype, **read_fields(fields, call.options))
-        return call.apply(op, *values[:count], **dict(zip(operands, values[count:], strict=True)))
+        attributes = dict(zip(operands, values[count:], strict=True))
+        return call.apply(op, *values[:count], rank=None, **attributes)
 
     @writes(type(prototype), late=True)
     def write(node: Node) -> Written:

@@ -6,6 +6,7 @@ the features in use. The numbers are those of LiteRT's converter.
 
 import numpy as np
 
+from quantref.arithmetic.dtypes import compute_dtype
 from quantref.formats.tflite.mapping import Written, expressible
 from quantref.graph import TensorType
 
@@ -90,17 +91,17 @@ _CODE_TYPES = ("uint8", "int8", "int16")
 
 _PLAIN = {
     "ABS": {"int16": 4, "int32": 5},
-    "ADD": {"int64": 4, "int16": 5, "float16": 6},
+    "ADD": {"int64": 4, "int16": 5},
     "ARG_MAX": {"bool": 3},
     "ARG_MIN": {"bool": 3},
     "CAST": {"uint32": 2, "int8": 3, "uint16": 4, "float16": 5, "float64": 5, "bfloat16": 7},
     "DEQUANTIZE": {"float16": 3, "int4": 6},
-    "FILL": {"bool": 2, "float16": 4},
+    "FILL": {"bool": 2},
     "FLOOR_DIV": {"float32": 2, "int8": 3, "int16": 3},
     "FLOOR_MOD": {"int8": 2, "int16": 2},
     "GATHER": {"bool": 3, "int4": 7},
     "GATHER_ND": {"bool": 5},
-    "MUL": {"int64": 5, "complex64": 6, "int16": 7, "uint32": 7, "float16": 8},
+    "MUL": {"int64": 5, "complex64": 6, "int16": 7, "uint32": 7},
     "PAD": {"bool": 5},
     "PADV2": {"bool": 5},
     "RANGE": {"int64": 2},
@@ -140,6 +141,8 @@ _WEIGHTS = {
     "FULLY_CONNECTED": (3, 12, 10),
     "TRANSPOSE_CONV": (2, 2, 2),
 }
+# The scales that some builtins demand of an 8-bit output.
+_FIXED_SCALES = {"L2_NORMALIZATION": 1 / 128, "LOG_SOFTMAX": 1 / 16, "LOGISTIC": 1 / 256}
 _DATA_POSITIONS = {"FILL": 1, "SELECT_V2": 1, "SPLIT": 1, "TRANSPOSE_CONV": 2}
 
 
@@ -158,9 +161,14 @@ def check_types(form: Written) -> None:
     x, y = _input_type(form), form.outputs[0].type
     if form.name in ("QUANTIZE", "DEQUANTIZE", "SHAPE"):
         return
+    if y.quant is not None and y.dtype.itemsize == 1 and form.name in _FIXED_SCALES:
+        is_fixed = (y.quant.scale == _FIXED_SCALES[form.name]).all()
+        expressible(is_fixed, f"{form.name} to a scale other than {_FIXED_SCALES[form.name]}")
     if x.quant is not None:
         expressible(_code_version(form.name, x.dtype), f"quantized {form.name} on {x.dtype}")
         expressible(x.quant.axis is None, f"{form.name} on scales by channel")
+    elif compute_dtype(x.dtype) != x.dtype:
+        expressible(form.name in ("CAST", "GATHER", "RESHAPE"), f"{form.name} on {x.dtype}")
     if form.name in _WEIGHTS:
         _check_weights(form.name, x, _input_type(form, 1))
     if (x.quant or y.quant) and y.dtype.name not in ("bool", "int32", "int64"):

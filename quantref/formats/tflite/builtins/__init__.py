@@ -20,6 +20,7 @@ from quantref.formats.tflite.mapping import (
 )
 from quantref.formats.tflite.versions import check_types
 from quantref.graph import Node
+from quantref.ops.binary import Binary
 from quantref.ops.codes import Reinterpret
 
 __all__ = ["READERS", "written"]
@@ -33,6 +34,10 @@ def written(node: Node) -> Written:
         rescales = len({quant.with_axis(0) for quant in quants if quant is not None}) > 1
         is_uint8_join = op.name == "Concatenate" and node.output.type.dtype == "uint8"
         expressible(is_uint8_join or not rescales, f"{op.name} between different scales")
+    if isinstance(op, Binary):
+        a, b = (value.type for value in operands)
+        is_alike = a.dtype == b.dtype and (a.quant is None) == (b.quant is None)
+        expressible(is_alike, f"{op.name} of {a.dtype} and {b.dtype}")
     timing = f" with a run-time {', '.join(late)}" if late else ""
     reason = Inexpressible(f"TFLite has no operator like {op.name}{timing}")
     for write in WRITERS.get((type(op), bool(late)), ()):

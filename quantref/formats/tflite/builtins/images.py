@@ -52,67 +52,40 @@ for _name, _pool in {
     builtin(_name, _pool, "Pool2DOptions", window=_WINDOW, activation=ACTIVATION)
 
 
-def _read_coordinates(options: Options) -> str:
-    require(
-        not (options["AlignCorners"] and options["HalfPixelCenters"]),
-        "aligned corners and half-pixel centres exclude each other",
-    )
-    if options["AlignCorners"]:
-        return "align_corners"
-    return "half_pixel" if options["HalfPixelCenters"] else "asymmetric"
-
-
-def _write_coordinates(coordinates: str) -> Options:
-    known = coordinates in ("align_corners", "half_pixel", "asymmetric")
-    expressible(known, f"resizing with {coordinates} coordinates")
-    return {
-        "AlignCorners": coordinates == "align_corners",
-        "HalfPixelCenters": coordinates == "half_pixel",
-    }
-
-
-builtin(
-    "RESIZE_BILINEAR",
-    Resize2D((1, 1), "linear"),
-    "ResizeBilinearOptions",
-    operands=["size"],
-    coordinates=Field(_read_coordinates, _write_coordinates),
-)
-
-# How the builtin rounds positions, for each choice of coordinates.
-_NEAREST = {
-    "align_corners": Resize2D((1, 1), "nearest", "align_corners", "half_up"),
-    "half_pixel": Resize2D((1, 1), "nearest", "tf_half_pixel_for_nn", "floor"),
-    "asymmetric": Resize2D((1, 1), "nearest", "asymmetric", "floor"),
+# What the two builtins compute, by their options (AlignCorners, HalfPixelCenters).
+RESIZES = {
+    "linear": {
+        (False, False): Resize2D((1, 1), "linear", "asymmetric"),
+        (False, True): Resize2D((1, 1), "linear", "half_pixel"),
+        (True, False): Resize2D((1, 1), "linear", "align_corners"),
+    },
+    "nearest": {
+        (False, False): Resize2D((1, 1), "nearest", "asymmetric", "floor"),
+        (False, True): Resize2D((1, 1), "nearest", "tf_half_pixel_for_nn", "floor"),
+        (True, False): Resize2D((1, 1), "nearest", "align_corners", "half_up"),
+    },
 }
+_RESIZE_NAMES = {"linear": "RESIZE_BILINEAR", "nearest": "RESIZE_NEAREST_NEIGHBOR"}
+_RESIZE_FLAGS = pair("AlignCorners", "HalfPixelCenters")
 
 
+@reads("RESIZE_BILINEAR", "ResizeBilinearOptions")
 @reads("RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighborOptions")
-def _read_nearest(call: Call, x: Value, size: Value) -> Results:
-    return call.apply(_NEAREST[_read_coordinates(call.options)], x, rank=4, size=size)
+def _read_resize(call: Call, x: Value, size: Value) -> Results:
+    method = "linear" if call.operation.name == "RESIZE_BILINEAR" else "nearest"
+    flags = _RESIZE_FLAGS.read(call.options)
+    require(not all(flags), "aligned corners with half-pixel centres are not supported")
+    return call.apply(RESIZES[method][flags], x, rank=4, size=size)
 
 
 @writes(Resize2D, late=True)
-def _write_nearest(node: Node) -> Written:
-    op, (x, *_), late = split_late(node)
-    expressible(op.method == "nearest" and op.size, f"resizing like {op}")
-    for coordinates, prototype in _NEAREST.items():
-        if replace(op, size=prototype.size) == prototype or _picks_alike(op, prototype, x, late):
-            size = operand(op, late, "size")
-            return Written("RESIZE_NEAREST_NEIGHBOR", [x, size], _write_coordinates(coordinates))
-    raise Inexpressible(f"TFLite has no resizing like {op}")
-
-
-def _picks_alike(op: Resize2D, prototype: Resize2D, x: Value, late: Any) -> bool:
-    """Whether two conventions read the same pixels at this size, as many do."""
-    lengths: Any = x.type.shape[1:3]
-    if late or not all(isinstance(dim, int) for dim in (*lengths, *(op.size or ()))):
-        return False
-    other = replace(prototype, size=op.size)
-    return op.moves_data and all(
-        (op.taps(length, axis)[0] == other.taps(length, axis)[0]).all()
-        for axis, length in enumerate(lengths)
-    )
+def _write_resize(node: Node) -> Written:
+    op, [x], late = split_late(node)
+    for flags, prototype in RESIZES.get(op.method, {}).items():
+        if late.keys() <= {"size"} and op.size and replace(op, size=prototype.size) == prototype:
+            inputs = [x, operand(op, late, "size")]
+            return Written(_RESIZE_NAMES[op.method], inputs, _RESIZE_FLAGS.write(flags))
+    raise Inexpressible(f"TFLite has no {op.method} resizing with {op.attributes()}")
 
 
 _BLOCK = option("BlockSize")
