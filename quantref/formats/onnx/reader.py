@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import ModelProto, ValueInfoProto, defs
 
 import quantref.formats.onnx.readers  # noqa: F401  (registers them)
@@ -13,6 +12,7 @@ from quantref.errors import QuantrefError, require
 from quantref.formats.onnx.builder import Builder
 from quantref.formats.onnx.functions import Library, domain_of, opsets_of
 from quantref.formats.onnx.names import NAMELESS
+from quantref.formats.onnx.parsing import parse
 from quantref.formats.onnx.scope import Context, Scope
 from quantref.formats.onnx.tensors import dtype_of
 from quantref.graph import Dim, Graph, Node, Value, symbol, variable
@@ -26,7 +26,9 @@ DESCRIPTION = ("doc_string", "domain", "model_version")
 
 def read(data: bytes, folder: Path) -> Graph:
     """The graph in an ONNX file. `folder` is where its external data may lie."""
-    model = _parse(data)
+    model, raw = parse(data)
+    require(model.graph.output, "this is not an ONNX model: it has no outputs")
+    require(model.opset_import, "the file names no opset: it is truncated or damaged")
     opsets = opsets_of(model.opset_import)
     newest = defs.onnx_opset_version()
     require(opsets.get("", 0) <= newest, f"its opset is newer than {newest}: upgrade onnx")
@@ -40,7 +42,7 @@ def read(data: bytes, folder: Path) -> Graph:
     values = {value.name: value for value in inputs}
     require(len(values) == len(inputs), "two inputs have one name")
     with np.errstate(all="ignore"):
-        results = Scope(Context(library, opsets), Builder(), values).read_graph(model.graph)
+        results = Scope(Context(library, opsets), Builder(), values).read_graph(model.graph, raw)
     outputs = [
         _output(value, info.name) for value, info in zip(results, model.graph.output, strict=True)
     ]
@@ -49,17 +51,6 @@ def read(data: bytes, folder: Path) -> Graph:
     graph = Graph(inputs, outputs, name=name, format="onnx", metadata=metadata)
     require(all(isinstance(name, str) for name in graph.values), "a name is not valid UTF-8")
     return _with_quantized_inputs(graph)
-
-
-def _parse(data: bytes) -> ModelProto:
-    model = ModelProto()
-    try:
-        model.ParseFromString(data)
-    except (DecodeError, UnicodeDecodeError):
-        raise QuantrefError("this is not an ONNX file, or it is truncated or damaged") from None
-    require(model.graph.output, "this is not an ONNX model: it has no outputs")
-    require(model.opset_import, "the file names no opset: it is truncated or damaged")
-    return model
 
 
 def _input(info: ValueInfoProto) -> Value:

@@ -67,10 +67,10 @@ class Scope:
             raise QuantrefError(f"'{name}' is used before anything defines it")
         return self.values[name]
 
-    def read_graph(self, graph: GraphProto) -> list[Value]:
+    def read_graph(self, graph: GraphProto, raw: Mapping[str, memoryview]) -> list[Value]:
         require(not graph.sparse_initializer, "sparse initializers are not supported")
         for tensor in graph.initializer:
-            array = array_of(tensor, self.context.library.folder)
+            array = array_of(tensor, self.context.library.folder, raw.get(tensor.name))
             self.values[tensor.name] = constant(array, name=tensor.name)
         self._read_nodes(graph.node)
         return [self.find(output.name) for output in graph.output]
@@ -80,7 +80,7 @@ class Scope:
         require(len(graph.input) == len(inputs), f"its subgraph needs {len(inputs)} inputs")
         given = {info.name: value for info, value in zip(graph.input, inputs, strict=True)}
         context = replace(self.context, depth=self.context.depth + 1)
-        return Scope(context, self.build, ChainMap(given, self.values)).read_graph(graph)
+        return Scope(context, self.build, ChainMap(given, self.values)).read_graph(graph, {})
 
     def _read_nodes(self, nodes: Iterable[NodeProto]) -> None:
         for node in nodes:

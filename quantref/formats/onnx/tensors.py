@@ -1,12 +1,12 @@
 """ONNX's element types and stored tensors, as NumPy's."""
 
-import math
 from pathlib import Path
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from quantref.errors import QuantrefError, require
+from quantref.graph import TensorType
 
 _UNSUPPORTED = ("UNDEFINED", "STRING", "COMPLEX64", "COMPLEX128")
 _DTYPES = {
@@ -30,18 +30,25 @@ def code_of(dtype: np.dtype | str) -> int:
     return _CODES[np.dtype(dtype)]
 
 
-def array_of(tensor: TensorProto, folder: Path) -> np.ndarray:
-    """A stored tensor's values. External data must lie in `folder` or below it."""
-    dtype = dtype_of(tensor.data_type)
-    shape = tuple(tensor.dims)
-    require(min(shape, default=0) >= 0, f"'{tensor.name}' has a negative dimension")
-    if tensor.data_location == TensorProto.EXTERNAL:
-        stored = _external_bytes(tensor, math.prod(shape) * dtype.itemsize, folder)
-        tensor = TensorProto(
-            name=tensor.name, dims=shape, data_type=tensor.data_type, raw_data=stored
-        )
+def array_of(tensor: TensorProto, folder: Path, raw: memoryview | None = None) -> np.ndarray:
+    """A stored tensor's values: in the message, in `raw`, or in a file in or below `folder`."""
+    dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
     try:
-        array = numpy_helper.to_array(tensor)
+        size = TensorType(shape, dtype).nbytes
+    except QuantrefError as error:
+        raise QuantrefError(f"'{tensor.name}': {error}") from None
+    # A copy is aligned, and lets the rest of the file go.
+    stored = None if raw is None else bytes(raw)
+    if tensor.data_location == TensorProto.EXTERNAL:
+        stored = _external_bytes(tensor, size, folder)
+    try:
+        if stored is None:
+            array = numpy_helper.to_array(tensor)
+        elif len(stored) == size and dtype.kind in "fiub":
+            array = np.frombuffer(stored, dtype).reshape(shape)
+        else:
+            packed = TensorProto(dims=shape, data_type=tensor.data_type, raw_data=stored)
+            array = numpy_helper.to_array(packed)
     except (ValueError, OverflowError):
         raise QuantrefError(
             f"the data of '{tensor.name}' does not fill its shape {list(shape)}"

@@ -8,7 +8,12 @@ from quantref.errors import require
 from quantref.formats.onnx.emitter import Input, int64s
 from quantref.formats.onnx.names import AUTO_PADS, CHANNELS_FIRST, NEAREST_MODES
 from quantref.formats.onnx.placement import Placed, Placement, writes
-from quantref.formats.onnx.writers.products import integer_operands, is_accumulating, operand
+from quantref.formats.onnx.writers.products import (
+    integer_operands,
+    is_accumulating,
+    operand,
+    place_sums,
+)
 from quantref.graph import Node, Value
 from quantref.ops.blocks import DepthToSpace, SpaceToDepth
 from quantref.ops.pooling import AveragePool2D, L2Pool2D, MaxPool2D
@@ -44,14 +49,13 @@ def _window(window: Window, x: Value) -> dict[str, Any]:
 
 
 @writes(Conv2D)
-def _conv(out: Placement, node: Node, op: Conv2D) -> Placed:
+def _conv(out: Placement, node: Node, op: Conv2D) -> Placed | None:
     x, w, *bias = node.inputs
     attributes = _window(op.window(w.type.shape), x) | {"group": op.groups}
     if is_accumulating(node):
         operands = integer_operands(out, node, CHANNELS_FIRST, CHANNELS_FIRST)
         y = out.emit("ConvInteger", *operands, **attributes)
-        y = out.emit("Add", y, out.codes(bias[0], CHANNELS_FIRST)) if bias else y
-        return Placed(y, CHANNELS_FIRST)
+        return place_sums(out, node, y, CHANNELS_FIRST)
     operands = [operand(out, node, index, CHANNELS_FIRST) for index in (0, 1)]
     operands += [operand(out, node, 2)] if bias else []
     return Placed(out.emit("Conv", *operands, **attributes), CHANNELS_FIRST)
