@@ -1,7 +1,12 @@
 """Declaring an operator."""
 
 from dataclasses import dataclass
-from typing import TypeVar, dataclass_transform
+from importlib import import_module
+from pathlib import Path
+from pkgutil import iter_modules
+from typing import Any, TypeVar, dataclass_transform
+
+import numpy as np
 
 from quantref.graph import Operator
 
@@ -16,3 +21,17 @@ def operator(cls: type[_Declared]) -> type[_Declared]:
     declared = dataclass(frozen=True)(cls)
     OPERATORS[cls.__name__] = declared
     return declared
+
+
+def declared_operators() -> dict[str, type[Operator]]:
+    """Every operator by name, with all families imported."""
+    for module in iter_modules([str(Path(__file__).parent)]):
+        import_module(f"{__package__}.{module.name}")
+    return OPERATORS
+
+
+def frozen(attribute: Any) -> Any:
+    """An attribute with tuples for its sequences, and Python's own numbers."""
+    if isinstance(attribute, np.ndarray | np.generic):
+        attribute = attribute.tolist()
+    return tuple(map(frozen, attribute)) if isinstance(attribute, list | tuple) else attribute

@@ -9,7 +9,7 @@ import numpy as np
 
 from quantref.errors import QuantrefError, require
 from quantref.graph import Operator, Shape, TensorType, Value
-from quantref.ops.declaration import operator
+from quantref.ops.declaration import frozen, operator
 
 
 @operator
@@ -89,8 +89,4 @@ class Late(Operator):
         if isinstance(placeholder, int | float):
             require(data.size == 1, f"{self.op.name} needs one number as its {name}")
             return data.item()
-        return _frozen(np.atleast_1d(data).tolist())
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+        return frozen(np.atleast_1d(data))

@@ -182,6 +182,10 @@ class ConvTranspose2D(Product):
         return sums
 
 
+def _with_units(outputs: Dim, units: int | None) -> Dim:
+    return outputs if units is None else unify(outputs, units, "the weights' outputs and units")
+
+
 @operator
 class Dense(Product):
     """`x @ w.T + bias` over the last axis of x; w is [units, features].
@@ -191,11 +195,12 @@ class Dense(Product):
 
     activation: Activation = LINEAR
     asymmetric_inputs: bool = False
+    units: int | None = None
 
     def shape(self, x: TensorType, w: TensorType) -> Shape:
         require(x.rank >= 1 and w.rank == 2, "the weights must be a matrix, the input no scalar")
         unify(x.shape[-1], w.shape[1], "the features of the input and the weights")
-        return (*x.shape[:-1], w.shape[0])
+        return (*x.shape[:-1], _with_units(w.shape[0], self.units))
 
     def accumulate(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
         return x @ w.T
@@ -209,6 +214,7 @@ class MatMul(Product):
     transpose_b: bool = False
     activation: Activation = LINEAR
     asymmetric_inputs: bool = False
+    units: int | None = None
 
     def channel_axis(self, w: TensorType) -> int:
         return w.rank - (2 if self.transpose_b else 1)
@@ -218,7 +224,7 @@ class MatMul(Product):
         rows, x_depth = x.shape[:-3:-1] if self.transpose_a else x.shape[-2:]
         w_depth, columns = w.shape[:-3:-1] if self.transpose_b else w.shape[-2:]
         unify(x_depth, w_depth, "the inner dimensions")
-        return (*broadcast(x.shape[:-2], w.shape[:-2]), rows, columns)
+        return (*broadcast(x.shape[:-2], w.shape[:-2]), rows, _with_units(columns, self.units))
 
     def accumulate(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
         return (x.mT if self.transpose_a else x) @ (w.mT if self.transpose_b else w)

@@ -1,0 +1,1 @@
+"""The functions of `qr.ops`, which build graphs by hand."""
