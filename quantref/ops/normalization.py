@@ -45,7 +45,11 @@ class LogSoftmax(AlongAxis):
 
     def compute(self, x: np.ndarray) -> np.ndarray:
         shifted = _below_maximum(x, self.axis, self.beta)
-        return shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True))
+        # The largest term of the sum is 1, and would swallow the small ones: it is left out.
+        is_peak = shifted == 0
+        others = np.where(is_peak, 0, np.exp(shifted)).sum(self.axis, keepdims=True)
+        ties = is_peak.sum(self.axis, keepdims=True, dtype=shifted.dtype) - 1
+        return shifted - np.log1p(others + ties)
 
 
 @operator

@@ -83,7 +83,7 @@ class Resize2D(Operator):
             first, last = (edge * (length - 1) for edge in self.region[axis])
             if count == 1:
                 return index + ((first + last) / 2 if cropped else 0)
-            return first + index * (np.float32(last - first) / np.float32(fractional_count - 1))
+            return first + index * (np.float32(last - first) / np.float32(count - 1))
         if self.coordinates == "pytorch_half_pixel" and count == 1:
             return index
         if self.coordinates != "asymmetric":

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from quantref.arithmetic.dtypes import is_float, is_integer
+from quantref.arithmetic.dtypes import is_float
 from quantref.graph import Kind, Operator, TensorType
 from quantref.ops.activation import RELU, Activation
 from quantref.ops.declaration import operator
@@ -99,7 +99,7 @@ class Cast(Unary):
         return TensorType(x.shape, self.dtype)
 
     def compute(self, x: np.ndarray) -> np.ndarray:
-        if is_float(x.dtype) and is_integer(np.dtype(self.dtype)) and self.dtype != "uint64":
+        if is_float(x.dtype) and np.dtype(self.dtype).kind in "iu" and self.dtype != "uint64":
             x = x.astype(np.int64)  # a direct cast of a float that does not fit is undefined
         return x.astype(self.dtype)
 

@@ -1,21 +1,24 @@
-"""Recognizing activations and layer normalization that a file spells out in float primitives."""
+"""Recognizing activations, softmax and layer norm that a file spells out in float primitives."""
 
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from quantref.arithmetic.dtypes import is_float
 from quantref.graph import Node, Operator, Value, apply, constant
 from quantref.ops.activation import LINEAR
 from quantref.ops.binary import Add, Divide, Multiply, Power, Subtract
-from quantref.ops.normalization import LayerNorm
-from quantref.ops.reductions import Mean
+from quantref.ops.normalization import LayerNorm, LogSoftmax, Softmax
+from quantref.ops.reductions import Mean, ReduceMax, Sum
 from quantref.ops.unary import (
     Activate,
     Erf,
+    Exp,
     Gelu,
     HardSigmoid,
     HardSwish,
+    Log,
     Rsqrt,
     Sigmoid,
     Silu,
@@ -137,7 +140,40 @@ def fold_into_layer_norm(node: Node, norm: Node) -> Value | None:
     return rebuilt(norm, norm.op, norm.inputs[0], *scale, operand)
 
 
+@rule(Match(Divide, None, Match(Sum)))
+def recognize_softmax(divide: Node, total: Node) -> Value | None:
+    return _softmax(Softmax, divide, total) if divide.inputs[0] is total.inputs[0] else None
+
+
+@rule(Match(Subtract, None, Match(Log, Match(Sum, Match(Exp)))))
+def recognize_log_softmax(subtract: Node, log: Node, total: Node, exp: Node) -> Value | None:
+    is_same = subtract.inputs[0] is exp.inputs[0] and log.output.type == total.output.type
+    return _softmax(LogSoftmax, subtract, total) if is_same else None
+
+
+def _softmax(kind: type[Softmax | LogSoftmax], last: Node, total: Node) -> Value | None:
+    """The softmax of x, if `total` sums `exp(x - max(x))` along one axis."""
+    exp = total.inputs[0].producer
+    shift = exp.inputs[0].producer if exp and isinstance(exp.op, Exp) else None
+    peak = shift.inputs[1].producer if shift and isinstance(shift.op, Subtract) else None
+    if not (exp and shift and peak and isinstance(peak.op, ReduceMax)):
+        return None
+    assert isinstance(total.op, Sum)
+    x, axes = shift.inputs[0], total.op.distinct_axes(exp.output.type.rank)
+    if peak.inputs[0] is not x or len(axes) != 1 or peak.op.distinct_axes(x.type.rank) != axes:
+        return None
+    is_plain = all(
+        node.output.type.quant is None and getattr(node.op, "activation", LINEAR) == LINEAR
+        for node in (last, total, exp, shift, peak)
+    )
+    keeps_type = is_float(x.type.dtype) and last.output.type == x.type
+    fits = is_plain and keeps_type and total.op.keep_dims and peak.op.keep_dims
+    return apply(kind(axes[0]), x) if fits else None
+
+
 IDIOMS = (
+    recognize_softmax,
+    recognize_log_softmax,
     recognize_activation,
     recognize_layer_norm,
     recognize_layer_norm_by_rsqrt,
