@@ -9,7 +9,7 @@ import pytest
 import quantref as qr
 from quantref.ops.products import Product
 from tests.support import hub
-from tests.support.ort_models import PRESETS, session
+from tests.support.ort_models import SATURATES, needs_saturation, session
 from tests.support.ort_quantize import quantize_with_onnxruntime
 
 EXPORTED = (
@@ -20,6 +20,14 @@ EXPORTED = (
     "mobilenetv3_large_100.ra_in1k",
     "efficientnet_b0.ra_in1k",
     "deit_tiny_patch16_224.fb_in1k",
+)
+
+# An emulated processor takes too long over a whole network.
+PRESETS = (
+    "onnxruntime",
+    pytest.param(
+        "onnxruntime-avx2", marks=() if SATURATES else (needs_saturation, pytest.mark.slow)
+    ),
 )
 
 

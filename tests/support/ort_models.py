@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
 import quantref as qr
 from quantref.formats.onnx import read
+from tests.support.avx2 import EMULATOR, EmulatedSession, open_session
 
 BACKENDS = ("numpy", "cpu")
 
@@ -29,7 +29,7 @@ class Params:
 
 
 class Builder:
-    """Collects nodes. An operand is a tensor's name, an array, or Params (which is two operands)."""
+    """Collects nodes. An operand is a tensor's name, an array, or Params (two operands)."""
 
     opset = 19
 
@@ -83,14 +83,11 @@ class Builder:
 
 
 def session(model, preset, optimized_path=""):
-    """A session in the mode that `preset` reproduces."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    options.optimized_model_filepath = str(optimized_path)
-    if preset == "onnxruntime":
-        options.add_session_config_entry("session.x64quantprecision", "1")
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+    """A session in the mode that `preset` reproduces; "default" is a stock one on this CPU."""
+    settings = {"session.x64quantprecision": "1"} if preset == "onnxruntime" else {}
+    is_emulated = preset == "onnxruntime-avx2" and not SATURATES
+    opener = EmulatedSession if is_emulated else open_session
+    return opener(model.SerializeToString(), settings, optimized_path)
 
 
 def load(model):
@@ -117,7 +114,7 @@ def random_params(rng, dtype, near=0.05):
 
 
 def assert_same_bytes(builder, output, preset, oracle=None):
-    """Each backend equals onnxruntime, and says that it is verified. `oracle` is another session."""
+    """Each backend equals onnxruntime, and says that it is verified. `oracle` is a session."""
     model = builder.model(output)
     [expected] = (oracle or session(model, preset)).run(None, builder.feeds)
     graph = load(model)
@@ -133,9 +130,12 @@ def _saturates_pairs():
     builder = Builder()
     x = builder.input(np.full((2, 4), 255, np.uint8))
     y = builder.node("MatMulInteger", x, np.full((4, 2), 127, np.int8))
-    [sums] = session(builder.model(y), "onnxruntime-avx2").run(None, builder.feeds)
+    [sums] = session(builder.model(y), "default").run(None, builder.feeds)
     return sums[0, 0] == 2 * 32767
 
 
-needs_saturation = pytest.mark.skipif(not _saturates_pairs(), reason="this CPU does not saturate")
+SATURATES = _saturates_pairs()
+needs_saturation = pytest.mark.skipif(
+    not (SATURATES or EMULATOR), reason="this CPU does not saturate, and qemu-x86_64 is missing"
+)
 PRESETS = ("onnxruntime", pytest.param("onnxruntime-avx2", marks=needs_saturation))

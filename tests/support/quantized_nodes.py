@@ -139,7 +139,9 @@ def _product(draw, name, dtypes):
     if w_dtype == "uint8":
         w_quant = QuantParams(draw.near(0.3 / reach), draw.sizes(120, 135, 1)[0], w_dtype)
     else:
-        scales = draw.near(0.3 / reach, draw.pick((), w_shape[:1]))
+        # TFLite Micro refuses a dense layer whose int4 weights have a scale for each unit.
+        is_shared = (name, w_dtype) == ("Dense", "int4") or draw.pick(False, True)
+        scales = draw.near(0.3 / reach, () if is_shared else w_shape[:1])
         w_quant = QuantParams(scales, 0, w_dtype, axis=0)
     middle = 128 if w_dtype == "uint8" else 0
     x = draw.operand(x_shape, x_dtype)
@@ -194,7 +196,7 @@ def _unary(draw, name, dtypes):
     x_dtype, y_dtype = dtypes[0], dtypes[-1]
     if x_dtype == "float32":
         quant = draw.params(y_dtype)
-        halves = draw.random.integers(-300, 300, 999) / 2
+        halves = draw.random.integers(-300, 300, draw.pick(999, 1000)) / 2
         return Case(unary.Quantize(), [((halves * quant.scale).astype(x_dtype), None)], quant)
     op = {
         "Activate": unary.Activate(draw.pick(RELU, RELU6)),

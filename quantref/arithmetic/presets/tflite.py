@@ -124,11 +124,14 @@ _XNNPACK = {
     **only("Conv2D Dense", Rule("product", Rounding.DOUBLE_UP), _INT16_BIAS32),
     **only("Dense", Rule("product", Rounding.DOUBLE_UP), "int16,int8,int16"),
     **rules("AsymmetricMatMul", "product", "int8,int8,int8"),
-    **only("Quantize", Rule(quantizing=Quantizing.RECIPROCAL), "float32,int16"),
+    **only("Quantize", Rule("real-by-eights", quantizing=Quantizing.RECIPROCAL), "float32,int16"),
     **rules("Softmax", "float-softmax", f"{_BYTES} int8,int16"),
     **rules("LogSoftmax", "float-log-softmax", "int8 uint8"),
     # These optimized kernels have arithmetic of their own, which is not reproduced.
-    f"ConvTranspose2D:{_INT16_BIAS32}": Rule("product", Rounding.DOUBLE_UP),
+    **rules(
+        f"ConvTranspose2D:{_INT16_BIAS32} Conv2D:{_INT4} DepthwiseConv2D:{_INT4}",
+        Rule("product", Rounding.DOUBLE_UP),
+    ),
     "Sum:int16": Rule("sum"),
     "Tanh:int16": Rule("wide-sigmoid"),
     # XNNPACK itself.
@@ -137,6 +140,8 @@ _XNNPACK = {
         replace(_XNNPACK_PRODUCT, formula="packed-product"),
         f"{_INT8} {_UINT8}",
     ),
+    # It takes int4 weights only in rows of whole bytes.
+    f"Dense:{_INT4}": _XNNPACK_PRODUCT,
     **rules("MatMul", _XNNPACK_PRODUCT, "int8,int8,int8"),
     **only("Add Subtract", _XNNPACK_ADD, _BYTES),
     **only("Multiply", _XNNPACK_MULTIPLY, _BYTES),

@@ -1,5 +1,6 @@
 """The registry of formulas, those that hold for any operator, and what formulas share."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -84,6 +85,13 @@ class Real(Numbers):
 @formula("real")
 def _real(node: Node, rule: Rule) -> Real:
     return Real(rule.quantizing)
+
+
+@formula("real-by-eights")
+def _real_by_eights(node: Node, rule: Rule) -> Real | Unverified:
+    """As "real", for a kernel that rounds otherwise after its last whole vector of eight."""
+    y, numbers = node.output.type, Real(rule.quantizing)
+    return numbers if y.is_static and math.prod(y.dims) % 8 == 0 else Unverified(numbers)
 
 
 @formula("codes")
