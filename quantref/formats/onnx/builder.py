@@ -129,6 +129,7 @@ def _is_worth_folding(node: Node) -> bool:
     # Codes stay codes: their arithmetic depends on the preset, which is not chosen yet.
     if (is_quantized(node) and not is_copy(node)) or isinstance(node.op, DequantizeBlocks):
         return False
-    if node.op.is_view or isinstance(node.op, Transpose):
-        return True
-    return all(v.type.is_static and v.type.size <= _MAX_FOLDED for v in node.outputs)
+    if not all(value.type.is_static for value in node.outputs):
+        return False
+    is_free = node.op.is_view or isinstance(node.op, Transpose)
+    return is_free or all(value.type.size <= _MAX_FOLDED for value in node.outputs)
