@@ -12,7 +12,7 @@ from quantref.runtime.backend import Arrays, Backend, Plan
 from quantref.runtime.cpu import lowerings  # noqa: F401 (importing registers them)
 from quantref.runtime.cpu.builder import Builder
 from quantref.runtime.cpu.linker import link
-from quantref.runtime.cpu.weight_cache import WeightCache
+from quantref.runtime.lowering.weight_cache import WeightCache
 
 
 class CpuBackend(Backend):

@@ -8,7 +8,7 @@ import numpy as np
 from quantref._kernels.program import Program, view
 from quantref.graph import TensorType, Value
 from quantref.runtime.cpu.builder import PARALLEL_CYCLES, Builder, Call, PythonWork
-from quantref.runtime.cpu.memory import plan_arena
+from quantref.runtime.lowering.memory import plan_arena
 
 # The bases of program.pyx.
 _ARENA = 1

@@ -9,10 +9,11 @@ from quantref.errors import require
 from quantref.graph import TensorType, Value
 from quantref.runtime.cpu.builder import Builder
 from quantref.runtime.cpu.products import output_stage, packing, schedule
-from quantref.runtime.cpu.products.layer import Kind, Layer, zero_point_of
+from quantref.runtime.cpu.products.kind import Kind
 from quantref.runtime.cpu.products.method import Method, choose_method, study
 from quantref.runtime.cpu.products.output_stage import Mode
 from quantref.runtime.cpu.products.packing import Packed, Panels
+from quantref.runtime.lowering.layer import Layer, zero_point_of
 
 _Result = TypeVar("_Result")
 Operand = Value | np.ndarray

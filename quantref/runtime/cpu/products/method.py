@@ -6,9 +6,10 @@ import numpy as np
 
 from quantref._kernels.instruction_sets import InstructionSet
 from quantref.arithmetic.dtypes import is_byte
-from quantref.runtime.cpu.products.layer import Kind, Layer, ceil_div
-from quantref.runtime.cpu.products.output_stage import Mode, largest_sum
+from quantref.runtime.cpu.products.kind import Kind
+from quantref.runtime.cpu.products.output_stage import Mode
 from quantref.runtime.cpu.products.packing import as_taps, byte_parts, taps_per_run
+from quantref.runtime.lowering.layer import Layer, ceil_div, largest_sum
 
 # Costs are in taps of words or floats, for one pixel and one panel.
 _WEIGHT_FETCH = 3  # bringing one tap's weights from the outer caches

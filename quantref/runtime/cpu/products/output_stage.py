@@ -10,8 +10,8 @@ from quantref.arithmetic import FixedRescale, FloatRescale, Rescale
 from quantref.arithmetic.dtypes import is_byte
 from quantref.ops.activation import Activation
 from quantref.ops.formulas import OutputStage
-from quantref.runtime.cpu.products.layer import Layer
 from quantref.runtime.cpu.products.packing import Panels, aligned_array
+from quantref.runtime.lowering.layer import Layer, acts_as_int32
 
 
 class Mode(IntEnum):
@@ -26,11 +26,6 @@ class Mode(IntEnum):
     GENERAL = 8
 
 
-def largest_sum(filters: np.ndarray) -> int:
-    """A bound on the size of any sum of byte activations, before the bias."""
-    return 255 * int(np.abs(filters).sum(axis=(1, 2, 3), dtype=np.int64).max())
-
-
 def choose_mode(layer: Layer) -> Mode:
     finish = layer.finish
     if finish is None:
@@ -38,7 +33,7 @@ def choose_mode(layer: Layer) -> Mode:
     if isinstance(finish, Activation):
         return Mode.CLAMP if finish.slope == 1 else Mode.LEAKY
     in_bytes = is_byte(layer.x.type.dtype) and is_byte(layer.y.type.dtype)
-    if not in_bytes or finish.negative_rescale is not None or not _acts_as_int32(layer, finish):
+    if not in_bytes or finish.negative_rescale is not None or not acts_as_int32(layer, finish):
         return Mode.GENERAL
     rescale = finish.rescale
     if isinstance(rescale, FloatRescale):
@@ -52,17 +47,6 @@ def choose_mode(layer: Layer) -> Mode:
     # Under a ReLU, negative sums clamp to one code however their ties round.
     is_signed = rescale.tie.any() and finish.low < finish.zero_point
     return Mode.FIXED_SIGNED if is_signed else Mode.FIXED
-
-
-def _acts_as_int32(layer: Layer, finish: OutputStage) -> bool:
-    """Whether the accumulator wraps at 32 bits, or can never reach its limit."""
-    if finish.accumulator_bits == 32 and not finish.saturate:
-        return True
-    w, bias = layer.w.data, np.zeros(1) if layer.bias is None else layer.bias.data
-    if w is None or bias is None:
-        return False
-    bound = largest_sum(layer.filters(w)) + np.abs(bias.astype(np.float64)).max()
-    return bool(bound < 2 ** (min(finish.accumulator_bits, 32) - 1))
 
 
 def _rounding(rescale: Rescale) -> Mode:

@@ -6,7 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from quantref.runtime.cpu.products.layer import Kind, Layer, ceil_div, round_up
+from quantref.runtime.cpu.products.kind import Kind
+from quantref.runtime.lowering.layer import Layer, ceil_div, round_up
 
 # Twice the filter transform of Winograd's F(2x2, 3x3), so that it is whole.
 _WINOGRAD = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]], np.float32)

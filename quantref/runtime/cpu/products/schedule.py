@@ -8,9 +8,10 @@ import numpy as np
 
 from quantref._kernels.instruction_sets import InstructionSet
 from quantref.arithmetic.dtypes import is_byte
-from quantref.runtime.cpu.products.layer import Kind, Layer, ceil_div, round_up, zero_point_of
+from quantref.runtime.cpu.products.kind import Kind
 from quantref.runtime.cpu.products.method import Method
 from quantref.runtime.cpu.products.packing import taps_per_run
+from quantref.runtime.lowering.layer import Layer, ceil_div, round_up, zero_point_of
 
 # What a staged band may take of the first-level and second-level caches, in bytes.
 _NEAR_BYTES = 16 << 10

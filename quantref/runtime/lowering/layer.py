@@ -2,39 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
 
+from quantref.arithmetic.dtypes import is_integer
 from quantref.graph import TensorType, Value
 from quantref.ops.activation import Activation
 from quantref.ops.formulas import OutputStage
 from quantref.ops.window import Pair, Window
 
 POINTWISE = Window((1, 1))
-
-
-class Kind(IntEnum):
-    """What a tap multiplies, as in tile.pxi.tp."""
-
-    FLOATS = 0
-    WORDS = 1
-    BYTES = 2
-    SATURATING_BYTES = 3
-    DEPTHWISE_FLOATS = 4
-    DEPTHWISE_WORDS = 5
-
-    @property
-    def dtype(self) -> np.dtype:
-        """That of a packed weight. A staged element has the same size."""
-        if self in (Kind.FLOATS, Kind.DEPTHWISE_FLOATS):
-            return np.dtype(np.float32)
-        return np.dtype(np.int16 if self in (Kind.WORDS, Kind.DEPTHWISE_WORDS) else np.int8)
-
-    @property
-    def is_depthwise(self) -> bool:
-        return self in (Kind.DEPTHWISE_FLOATS, Kind.DEPTHWISE_WORDS)
 
 
 @dataclass(frozen=True)
@@ -58,7 +36,7 @@ class Layer:
 
     @property
     def is_float(self) -> bool:
-        return self.x.type.dtype == np.float32
+        return not is_integer(self.x.type.dtype)
 
     @property
     def channels(self) -> int:
@@ -103,6 +81,22 @@ class Layer:
         if quant is not None and quant.zero_point.any():
             centered -= quant.along(w.shape)[1].astype(np.int16)
         return self.as_filters(centered)
+
+
+def largest_sum(filters: np.ndarray) -> int:
+    """A bound on the size of any sum of byte activations, before the bias."""
+    return 255 * int(np.abs(filters).sum(axis=(1, 2, 3), dtype=np.int64).max())
+
+
+def acts_as_int32(layer: Layer, finish: OutputStage) -> bool:
+    """Whether the accumulator wraps at 32 bits, or can never reach its limit."""
+    if finish.accumulator_bits == 32 and not finish.saturate:
+        return True
+    w, bias = layer.w.data, np.zeros(1) if layer.bias is None else layer.bias.data
+    if w is None or bias is None:
+        return False
+    bound = largest_sum(layer.filters(w)) + np.abs(bias.astype(np.float64)).max()
+    return bool(bound < 2 ** (min(finish.accumulator_bits, 32) - 1))
 
 
 def zero_point_of(kind: TensorType) -> int:
