@@ -28,6 +28,11 @@ def resting_state(graph: Graph) -> Tensors:
     }
 
 
+def is_quantized(graph: Graph) -> bool:
+    """ONNX's dynamic quantization has bytes without a scale in their type."""
+    return any(v.type.quant is not None or is_byte(v.type.dtype) for v in graph.values.values())
+
+
 def varying_values(graph: Graph) -> set[Value]:
     """The values that depend on an input; not weights on their way to a layer."""
     varying = set(graph.inputs)
@@ -35,6 +40,22 @@ def varying_values(graph: Graph) -> set[Value]:
         if not varying.isdisjoint(node.inputs):
             varying.update(node.outputs)
     return varying
+
+
+def visible_tensors(graph: Graph) -> list[str]:
+    """What a runtime holds. A float tensor between a pair's two halves may never exist."""
+    varying = varying_values(graph)
+    values = [value for value in graph.activations if value in varying]
+    if graph.format is not None:
+        values = [value for value in values if not value.synthetic]
+    if graph.format != "tflite" and any(value.type.quant for value in values):
+        values = [value for value in values if value.type.quant or value in graph.outputs]
+    return [value.name for value in values]
+
+
+def trace_from_rest(model: Interpreter, feeds: Tensors, names: Iterable[str]) -> Tensors:
+    model.reset()
+    return model.trace(feeds, names)
 
 
 def host_backend(model: Interpreter) -> str:
@@ -66,15 +87,17 @@ class Segment:
         return self._interpreter.run(feeds)[self.graph.outputs[0].name]
 
 
-def operator_name(segment: Segment | None) -> str:
-    """The operator that a user would name this segment after."""
-    if segment is None:
-        return "Input"
-    operators = [node.op for node in reversed(segment.graph.nodes)]
+def main_node(segment: Segment) -> Node:
+    """The node that a user would name this segment after."""
     plumbing = (Quantize, Dequantize, Transpose, Reinterpret, Identity)
     return min(
-        operators, key=lambda op: (not isinstance(op, Product), isinstance(op, plumbing))
-    ).name
+        reversed(segment.graph.nodes),
+        key=lambda node: (not isinstance(node.op, Product), isinstance(node.op, plumbing)),
+    )
+
+
+def operator_name(segment: Segment | None) -> str:
+    return "Input" if segment is None else main_node(segment).op.name
 
 
 class Segments:

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import click
+import numpy as np
 
 from quantref.analysis.progress import Progress
+from quantref.analysis.segments import is_quantized
 from quantref.analysis.text import counted, printable, shortened
 from quantref.formats.samples import Feeds
 from quantref.graph import Node
@@ -45,15 +47,18 @@ def progress_bar() -> Iterator[Progress | None]:
         yield advance
 
 
-def describe_run(interpreter: Interpreter, feeds: Feeds) -> None:
+def describe_run(interpreter: Interpreter, feeds: Feeds | None) -> None:
     """Say whose integers these are, and where that is unchecked or slow."""
-    arithmetic = interpreter.arithmetic
-    if any(value.type.quant is not None for value in interpreter.graph.values.values()):
+    arithmetic, graph = interpreter.arithmetic, interpreter.graph
+    if is_quantized(graph):
         say(f"Arithmetic: {arithmetic.name} ({arithmetic.version})", aside=True)
     else:
         say("Arithmetic: floating point; no tensor is quantized", aside=True)
-    _list_nodes("Not verified against that runtime", interpreter.unverified(feeds))
-    _list_nodes("No kernel on this backend, so run elsewhere", interpreter.fallbacks(feeds))
+    if feeds is None and all(value.type.is_static for value in graph.inputs):
+        feeds = {value.name: np.zeros(value.type.dims, value.type.dtype) for value in graph.inputs}
+    if feeds is not None:
+        _list_nodes("Not verified against that runtime", interpreter.unverified(feeds))
+        _list_nodes("No kernel on this backend, so run elsewhere", interpreter.fallbacks(feeds))
 
 
 def _list_nodes(title: str, nodes: Sequence[Node]) -> None:

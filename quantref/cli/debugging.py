@@ -1,6 +1,5 @@
 """The commands that find the layer that went wrong: compare and dump."""
 
-import filecmp
 from dataclasses import replace
 from pathlib import Path
 
@@ -75,29 +74,25 @@ def compare(
     require(b or arithmetic_b or backend_b, "give B, --arithmetic-b or --backend-b")
     graph = load(a, signature)
     other: Interpreter | Path
-    is_twin = False
     if b is not None and (b.is_dir() or b.suffix.lower()[1:] not in FORMATS):
         require(not (arithmetic_b or backend_b), "a device's tensors have no arithmetic or backend")
-        other = b
+        first, other = engine.open(graph), b
     else:
-        is_twin = b is not None and not (b.is_file() and filecmp.cmp(a, b, shallow=False))
-        backend = backend_b or engine.backend
-        second = replace(engine, arithmetic=arithmetic_b or engine.arithmetic, backend=backend)
-        if backend != engine.backend and "opencl" in (backend, engine.backend):
-            # The device belongs to whichever side runs on OpenCL.
-            engine, second = (
-                each if each.backend == "opencl" else replace(each, device=None)
-                for each in (engine, second)
-            )
-        other = second.open(load(b, signature) if b and is_twin else graph)
+        engines = _engines(engine, arithmetic_b, backend_b)
+        first = engines[0].open(graph)
+        other = engines[1].open(graph if b is None else load(b, signature))
+    is_twin = isinstance(other, Interpreter) and not comparison.is_same_model(graph, other.graph)
     if is_twin:
         require(max_steps is None, "--max-steps is for one model in two places: use --min-snr")
     else:
         require(min_snr is min_agreement is None, "for one model in two places, use --max-steps")
     samples, labels = (None, None) if other is b and data.path is None else data.load(graph)
+    for model in [other] if is_twin else [first, other]:
+        if isinstance(model, Interpreter):
+            describe_run(model, samples and next(feeds_for(model.graph, samples)))
     with progress_bar() as progress:
         report = comparison.compare(
-            engine.open(graph),
+            first,
             other,
             samples,
             labels=labels,
@@ -113,6 +108,15 @@ def compare(
     if failures := _failures(report, min_snr, min_agreement, max_steps):
         say(f"Failed: {'; '.join(failures)}", aside=True)
         click.get_current_context().exit(1)
+
+
+def _engines(first: Engine, arithmetic: str | None, backend: str | None) -> list[Engine]:
+    """A's engine and B's. A device belongs to whichever of them runs on OpenCL."""
+    changes = {"arithmetic": arithmetic or first.arithmetic, "backend": backend or first.backend}
+    engines = [first, replace(first, **changes)]
+    if all(each.backend != "opencl" for each in engines):
+        return engines
+    return [each if each.backend == "opencl" else replace(each, device=None) for each in engines]
 
 
 def _failures(

@@ -22,6 +22,7 @@ from quantref.formats.samples import (
     Samples,
     load_labels,
     load_samples,
+    spread_indices,
 )
 from quantref.graph import Graph
 from quantref.runtime import Interpreter
@@ -144,8 +145,7 @@ class Data:
             labels = load_labels(self.label_source, samples.files, classes) + self.label_offset
         if self.limit is None or self.limit >= len(samples):
             return samples, labels
-        # Spread evenly, since a set is often sorted by class.
-        chosen = np.arange(self.limit) * len(samples) // self.limit
+        chosen = spread_indices(len(samples), self.limit)
         if labels is not None:
             require(len(labels) == len(samples), f"{len(labels)} labels for {len(samples)} samples")
             labels = labels[chosen]
@@ -166,7 +166,7 @@ class Data:
 
 _SAMPLE_OPTIONS = (
     click.option("--data", "path", type=PATH, help="Samples: .npy, .npz, an image, or a folder."),
-    click.option("--limit", type=COUNT, metavar="N", help="Use N samples, spread evenly."),
+    click.option("--limit", type=COUNT, metavar="N", help="Use N samples from all over the set."),
     click.option("--preprocess", type=click.Choice(list(PREPROCESSINGS)), help="For images."),
     click.option("--resize", type=size, help="The shorter side, or HxW to stretch."),
     click.option("--crop", type=size, help="The centre crop. By default, the model's input."),

@@ -48,8 +48,7 @@ def inspect(model: Path, summary: bool, arithmetic: str | None, signature: str |
         if value.data is not None:
             sizes[value.type.dtype.name] += value.data.size
     say(f"Constants: {', '.join(f'{n:,} {dtype}' for dtype, n in sizes.most_common()) or 'none'}")
-    if all(value.type.is_static for value in graph.activations):
-        describe_run(Interpreter(graph, arithmetic=arithmetic), _made_up_feeds(graph, {}))
+    describe_run(Interpreter(graph, arithmetic=arithmetic), None)
 
 
 @click.command()

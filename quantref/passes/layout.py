@@ -27,6 +27,8 @@ from quantref.passes.engine import Replacement, transform
 from quantref.passes.views import Perm, has_one_scale, inverse, only_moves, reshaped, transposed
 
 SUFFIX = ":nhwc"
+# What a writer adds to the name of a value that its file holds in another axis order.
+TRANSPOSED = "_transposed"
 
 _SPATIAL = (
     Conv2D,

@@ -11,14 +11,15 @@ from quantref.analysis.comparison.errors_report import ErrorReport
 from quantref.analysis.comparison.mismatch import compare_device, compare_runs
 from quantref.analysis.comparison.mismatch_report import MismatchReport
 from quantref.analysis.progress import Progress
+from quantref.analysis.segments import is_quantized
 from quantref.errors import QuantrefError, require
 from quantref.formats.files import PathLike
 from quantref.formats.samples import SampleSource, replayable
 from quantref.formats.samples.labels import LabelSource
-from quantref.graph import Graph
+from quantref.graph import Graph, Value
 from quantref.runtime import Interpreter
 
-__all__ = ["ErrorReport", "MismatchReport", "compare"]
+__all__ = ["ErrorReport", "MismatchReport", "compare", "is_same_model"]
 
 Model = Graph | Interpreter
 
@@ -50,11 +51,31 @@ def compare(
         raise QuantrefError("comparing two models needs samples")
     stored = replayable(samples, first.graph)
     require(len(stored), "there are no samples")
-    if first.graph is second.graph:
+    if is_same_model(first.graph, second.graph):
         require(labels is None, "labels go with two different models; qr.evaluate scores one")
         return compare_runs(first, second, stored, progress)
+    require(
+        is_quantized(second.graph) or not is_quantized(first.graph),
+        "the first model is quantized and the second is not: give the float model first",
+    )
     require(layer_samples >= 1, f"layer_samples must be at least 1, not {layer_samples}")
     return compare_errors(first, second, stored, labels, scores, layer_samples, progress)
+
+
+def is_same_model(first: Graph, second: Graph) -> bool:
+    """Whether two graphs have the same operators, names, types and constants."""
+
+    def outline(graph: Graph) -> tuple[object, ...]:
+        nodes = [(node.op, [value.name for value in node.inputs]) for node in graph.nodes]
+        return nodes, [(name, value.type) for name, value in graph.values.items()]
+
+    def content(value: Value) -> bytes | None:
+        return None if value.data is None else value.data.tobytes()
+
+    return first is second or (
+        outline(first) == outline(second)
+        and all(content(v) == content(second.values[name]) for name, v in first.values.items())
+    )
 
 
 def _interpreter(model: Model) -> Interpreter:

@@ -28,10 +28,13 @@ class Cause(StrEnum):
 
 
 class Diagnosis(NamedTuple):
+    """`option` mends the cause. `next_option` is for a model that was already quantized with it."""
+
     cause: Cause
     evidence: str = ""
     option: str = ""
     advice: str = ""
+    next_option: str = ""
 
 
 class Symptoms(NamedTuple):
@@ -96,7 +99,8 @@ def _override(symptoms: Symptoms, dtype: str) -> str:
 
 def _too_wide(symptoms: Symptoms, outliers: str = "") -> Diagnosis:
     advice = "Calibrate on samples like these, with ranges that minimize the error."
-    return Diagnosis(Cause.RANGE_TOO_WIDE, _span(symptoms) + outliers, "--observer mse", advice)
+    evidence, wider = _span(symptoms) + outliers, _override(symptoms, "int16")
+    return Diagnosis(Cause.RANGE_TOO_WIDE, evidence, "--observer mse", advice, wider)
 
 
 def _coarse(symptoms: Symptoms) -> Diagnosis:
@@ -114,7 +118,8 @@ def _coarse(symptoms: Symptoms) -> Diagnosis:
             Cause.UNEQUAL_CHANNELS,
             f"The range is {unequal:.0f} times as wide as the median channel's.",
             "--equalize",
-            f"Equalize the channels; if that is done, use {_override(symptoms, 'float32')}.",
+            "Even out the channels, by scaling the weights on either side.",
+            _override(symptoms, "float32"),
         )
     if max(unused, outliers) >= _NOTABLE_WASTE:
         return _too_wide(
@@ -134,5 +139,6 @@ def _inner(symptoms: Symptoms) -> Diagnosis:
     if weights.type.quant is not None and weights.type.quant.axis is None:
         advice = "Give each output channel its own weight scale."
         return Diagnosis(Cause.WEIGHT_ROUNDING, evidence, "--per-channel", advice)
-    advice = f"Round the weights so that errors cancel; if that is done, use {keep_float}."
-    return Diagnosis(Cause.WEIGHT_ROUNDING, evidence, "--compensate-rounding", advice)
+    advice = "Round the weights so that their errors cancel, and correct the bias."
+    option = "--compensate-rounding --correct-bias"
+    return Diagnosis(Cause.WEIGHT_ROUNDING, evidence, option, advice, keep_float)

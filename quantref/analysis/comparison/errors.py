@@ -23,9 +23,15 @@ from quantref.analysis.comparison.spread import Spread
 from quantref.analysis.comparison.values import Likeness, energy, real_limits, to_real
 from quantref.analysis.metrics import decibels
 from quantref.analysis.progress import Progress, reporting
-from quantref.analysis.segments import Segment, Tensors, host_backend, operator_name
+from quantref.analysis.segments import (
+    Segment,
+    Tensors,
+    host_backend,
+    operator_name,
+    trace_from_rest,
+)
 from quantref.errors import require
-from quantref.formats.samples import Samples, feeds_together
+from quantref.formats.samples import Samples, feeds_together, spread_indices
 from quantref.formats.samples.labels import LabelSource
 from quantref.graph import Graph, Value
 from quantref.ops.products import Product
@@ -52,8 +58,7 @@ def compare_errors(
     progress: Progress | None,
 ) -> ErrorReport:
     outputs, accuracy = compare_outputs(reference, other, samples, labels, scores, progress)
-    count = min(layer_samples, len(samples))
-    spread_out = samples.take(np.arange(count) * len(samples) // count)
+    spread_out = samples.take(spread_indices(len(samples), layer_samples))
     # A batch may become many feeds.
     feeds = list(islice(feeds_together([reference.graph, other.graph], spread_out), layer_samples))
     backend = host_backend(other)
@@ -66,7 +71,7 @@ def compare_errors(
         layers=layers,
         outputs=outputs,
         accuracy=accuracy,
-        arithmetic=f"{other.arithmetic.name} ({other.arithmetic.version})",
+        arithmetic=other.arithmetic.name,
         samples=len(samples),
         layer_samples=len(feeds),
         unmatched=[value.name for value in unmatched],
@@ -184,8 +189,7 @@ class _Study:
         return [tally.row(diagnoses[tally]) for tally in self._ranked()]
 
     def _probe(self, pair: Sequence[Tensors]) -> tuple[Probe, Tensors]:
-        self._other.reset()
-        actual = self._other.trace(pair[1], self._tallies)
+        actual = trace_from_rest(self._other, pair[1], self._tallies)
         return Probe(self._bench, pair, actual), actual
 
     def _harms(

@@ -48,6 +48,7 @@ class LayerError:
     evidence: str
     option: str
     advice: str
+    next_option: str
     spread: Spread = field(repr=False)
 
 
@@ -77,7 +78,7 @@ class ErrorReport(Report):
     )
 
     def summary(self) -> list[str]:
-        lines = [f"Arithmetic: {self.arithmetic}"]
+        lines = []
         for output in self.outputs:
             line = f"Output '{shortened(output.name)}': signal-to-noise {_decibels(output.snr)} dB"
             line += f", cosine {output.cosine:.5f}"
@@ -88,7 +89,7 @@ class ErrorReport(Report):
             lines.append(f"Reference accuracy: {self.accuracy[0]}")
             lines.append(f"Quantized accuracy: {self.accuracy[1]}")
         line = f"{counted(len(self.layers), 'layer')}, the most harmful first"
-        line += f", on {counted(self.layer_samples, 'sample')}"
+        line += f", on {counted(self.layer_samples, 'sample')}, with {self.arithmetic} arithmetic"
         if self.unmatched:
             line += f"; tensors with no match, counted with the next layer: {len(self.unmatched)}"
         return [*lines, line]
@@ -112,8 +113,11 @@ class ErrorReport(Report):
         for rank, layer in enumerate(self.layers[:count], 1):
             if layer.cause is Cause.NONE:
                 break
-            option = f"quantref quantize ... {layer.option}" if layer.option else ""
-            lines = [line for line in (layer.evidence, layer.advice, option) if line]
+            lines = [line for line in (layer.evidence, layer.advice) if line]
+            if layer.option:
+                lines.append(f"Remedy: quantref quantize {layer.option}")
+            if layer.next_option:
+                lines.append(f"If it was quantized that way already: {layer.next_option}")
             figure = self.plot_layer(layer) if plots else None
             details.append(Detail(f"{rank}. {layer.name}: {layer.cause}", lines, figure))
         return details

@@ -19,6 +19,7 @@ from quantref.errors import require
 from quantref.graph import Graph, Value
 from quantref.ops.products import Product
 from quantref.ops.unary import Dequantize, Quantize
+from quantref.passes.layout import TRANSPOSED
 from quantref.runtime import Interpreter
 
 # The relative squared error below which two tensors are taken to be the same one.
@@ -140,7 +141,7 @@ class _Matcher:
         self._values[name] = to_stored(match.tensor.type, expected)
 
     def _best_match(self, value: Value, segment: Segment | None) -> tuple[float, Match] | None:
-        stated = self._stated.get(value.name)
+        stated = self._stated.get(value.name.removesuffix(TRANSPOSED))
         if stated is not None and stated.name in self._truth:
             return self._closest(value, [self._reference.values[stated.name]], stated)
         named = self._closest(value, self._named(value))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from quantref.analysis.comparison.differences import Example
 from quantref.analysis.comparison.report import Column, Detail, Report
 from quantref.analysis.text import counted, shortened
 
@@ -28,6 +30,7 @@ class LayerMismatch:
     largest: float
     own_differing: int
     own_largest: float
+    example: Example | None
     explained_by: list[str]
 
 
@@ -36,11 +39,13 @@ class MismatchReport(Report):
     """`layers` start with those to blame, in running order; then come those that only inherit.
 
     `explained_by` lists what explains them all. `first` names the first tensor that differs, even
-    if the other side does not show that tensor but its explanation does.
+    if the other side does not show that tensor but its explanation does. `rule` says how that
+    explanation computes it.
     """
 
     layers: list[LayerMismatch]
     first: str | None
+    rule: str
     explained_by: list[str]
     reference: str
     other: str
@@ -80,17 +85,28 @@ class MismatchReport(Report):
             return [*lines, f"No difference in {compared}."]
         layer = self.layers[0]
         lines.append(f"First layer that differs: '{self.first}'")
-        where = "There" if layer.name == self.first else f"At '{layer.name}', the next one shown,"
+        where = "" if layer.name == self.first else f"At '{layer.name}', the next one shown, "
+        example = "" if layer.example is None else f": {layer.example}"
         lines.append(
-            f"{where} {layer.differing:,} of {counted(layer.count, 'value')} differ, "
-            f"by at most {layer.largest:g}."
+            f"{where}{layer.differing:,} of {counted(layer.count, 'value')} differ, "
+            f"by at most {layer.largest:g}{example}."
         )
         lines.append(f"Layers that differ on equal inputs: {len(self.blamed)} of {compared}.")
+        return [*lines, self._verdict(), *filter(None, [self.rule])]
+
+    def _verdict(self) -> str:
         if self.explained_by:
-            return [*lines, f"Every difference is explained by: {', '.join(self.explained_by)}."]
-        if any(each.explained_by for each in self.layers):
-            return [*lines, "No single preset or rounding rule explains all of them."]
-        return [*lines, "No preset or rounding rule explains it."]
+            return f"Every difference is explained by: {', '.join(self.explained_by)}."
+        counts = Counter(name for layer in self.blamed for name in layer.explained_by)
+        if not counts:
+            return "No preset or rounding rule explains it."
+        [(best, count)] = counts.most_common(1)
+        rest = [layer.name for layer in self.blamed if best not in layer.explained_by]
+        if not rest:
+            return f"{best} explains those layers, but would change others that are equal now."
+        return (
+            f"{best} explains {count} of those layers, but not '{rest[0]}'."
+        )
 
     def rows(self) -> list[list[str]]:
         return [
@@ -103,7 +119,7 @@ class MismatchReport(Report):
                 f"{layer.own_largest:.4g}",
                 f"{layer.differing:,}",
                 f"{layer.largest:.4g}",
-                ", ".join(layer.explained_by) or ("nothing" if layer.own_differing else ""),
+                _first_of(layer.explained_by) if layer.own_differing else "",
             ]
             for layer in self.layers
             if layer.differing or layer.own_differing
@@ -116,3 +132,7 @@ class MismatchReport(Report):
         from quantref.analysis.comparison.plots import plot_mismatches
 
         return plot_mismatches(self.layers)
+
+
+def _first_of(names: list[str]) -> str:
+    return f"{names[0]} and {len(names) - 1} more" if names[1:] else "".join(names) or "nothing"

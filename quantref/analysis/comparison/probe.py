@@ -21,6 +21,9 @@ from quantref.graph import Graph, Value
 from quantref.ops.normalization import Softmax
 from quantref.runtime import Interpreter
 
+# An error with less than this share of a tensor's energy is float32's own rounding.
+_FLOAT_NOISE = 1e-12
+
 
 class Part(Enum):
     """Parts of a layer's own error. INNER is its rounding and its weights' together."""
@@ -109,6 +112,8 @@ class Probe:
     def errors(self, match: Match) -> dict[Part, np.ndarray]:
         ideal, actual, unsaturated = self.isolated(match)
         kind = match.tensor.type
+        if energy(actual - ideal) <= _FLOAT_NOISE * energy(ideal) and not np.isnan(actual).any():
+            return dict.fromkeys(Part, np.zeros_like(ideal))
         clipped = ideal if kind.quant is None else np.clip(ideal, *real_limits(kind, ideal.shape))
         return {
             Part.OWN: actual - ideal,

@@ -13,6 +13,7 @@ from quantref.formats.onnx.placement import WRITERS, Placement, natural
 from quantref.formats.onnx.tensors import code_of
 from quantref.formats.onnx.writers.nodes import write_nodes
 from quantref.graph import UNKNOWN, Dim, Graph, Value
+from quantref.passes.layout import TRANSPOSED
 
 # The first opset with 4-bit, 16-bit and blocked quantization. A later one is written only where
 # an operator or a type needs it.
@@ -80,7 +81,7 @@ def _final_names(placement: Placement) -> dict[str, str]:
     for value in inner:
         name = next(iter(placement.codes_of.get(value, {}).values()), "")
         if name in unnamed and name not in names:
-            names[name] = emit.names.fresh(f"{value.name}_transposed")
+            names[name] = emit.names.fresh(f"{value.name}{TRANSPOSED}")
     return names
 
 

@@ -3,7 +3,13 @@
 from quantref.formats.samples.feeds import Feeds, Repeated, feeds_for, feeds_together
 from quantref.formats.samples.images import PREPROCESSINGS, Preprocessing
 from quantref.formats.samples.labels import load_labels
-from quantref.formats.samples.sources import Samples, SampleSource, load_samples, replayable
+from quantref.formats.samples.sources import (
+    Samples,
+    SampleSource,
+    load_samples,
+    replayable,
+    spread_indices,
+)
 
 __all__ = [
     "PREPROCESSINGS",
@@ -17,4 +23,5 @@ __all__ = [
     "load_labels",
     "load_samples",
     "replayable",
+    "spread_indices",
 ]

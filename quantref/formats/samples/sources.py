@@ -71,6 +71,16 @@ class Samples(Sequence[Any]):
         return f"<{len(self)} samples>"
 
 
+def spread_indices(total: int, count: int) -> np.ndarray:
+    """One index from each of `count` equal stretches, always the same.
+
+    A set is often sorted by class, or cycles through them: a prefix or a stride would miss some.
+    """
+    count = min(count, total)
+    edges = np.arange(count + 1) * total // max(count, 1)
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:])
+
+
 def load_samples(
     path: PathLike, graph: Graph | None = None, preprocessing: Preprocessing | str | None = None
 ) -> Samples:
