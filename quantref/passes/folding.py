@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from quantref.arithmetic import Arithmetic
-from quantref.graph import Graph, Node, Operator, Value, constant
+from quantref.graph import UNKNOWN, Graph, Node, Operator, Value, constant
 from quantref.graph.dims import Symbolic
 from quantref.graph.limits import MAX_FOLDING_GROWTH
 from quantref.ops.dynamic import Composite, Late, ShapeOf
@@ -29,13 +29,19 @@ def fold_node(node: Node, arithmetic: Arithmetic) -> Sequence[Value]:
     if isinstance(node.op, Composite):
         return node.op.expand(*node.inputs)
     arrays = [value.data for value in node.inputs if value.data is not None]
-    if len(arrays) < len(node.inputs) or _grows_too_much(node):
+    if len(arrays) < len(node.inputs) or _grows_too_much(node) or _awaits_lengths(node):
         return node.outputs
     results = prepare(node, arithmetic).evaluate(*arrays)
     return [
         constant(result, value.type.quant)
         for result, value in zip(results, node.outputs, strict=True)
     ]
+
+
+def _awaits_lengths(node: Node) -> bool:
+    """A constant can be broadcast to a shape that only the graph's inputs settle."""
+    dims = (dim for value in node.outputs for dim in value.type.shape)
+    return any(isinstance(dim, Symbolic) and dim != UNKNOWN for dim in dims)
 
 
 def _grows_too_much(node: Node) -> bool:

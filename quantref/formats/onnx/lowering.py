@@ -25,6 +25,8 @@ def _stored_weights(node: Node) -> Value | None:
     op, quant = node.op, node.output.type.quant
     if not isinstance(op, Transpose | View | Quantize | Reinterpret):
         return None
+    if not node.output.type.is_static:
+        return None
     x = node.inputs[0]
     if x.data is not None and isinstance(op, Quantize):
         real = x.data if x.type.quant is None else dequantize(x.data, x.type.quant)

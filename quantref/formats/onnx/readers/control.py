@@ -39,7 +39,7 @@ def _either(first: Value, second: Value) -> TensorType:
     return TensorType(dims, a.dtype)
 
 
-def _stack(build: Builder, values: Sequence[Value], axis: int) -> Value:
+def stack(build: Builder, values: Sequence[Value], axis: int) -> Value:
     parts = (build.apply(ExpandDims((axis,)), build.reinterpret(each, None)) for each in values)
     return build.apply(Concatenate(axis), *parts)
 
@@ -61,7 +61,7 @@ def _loop(node: OnnxNode) -> Sequence[Value]:
         carried, step = results[: len(carried)], results[len(carried) :]
         steps.append(step)
     node.ignore("body")
-    return [*carried, *(_stack(node.build, values, 0) for values in zip(*steps, strict=True))]
+    return [*carried, *(stack(node.build, values, 0) for values in zip(*steps, strict=True))]
 
 
 @reads("Scan")
@@ -92,7 +92,7 @@ def _scan(node: OnnxNode) -> Sequence[Value]:
     columns = zip(
         zip(*steps, strict=True), *_per_tensor(node, "scan_output", len(step)), strict=True
     )
-    stacked = (_stack(node.build, part[:: -1 if back else 1], axis) for part, axis, back in columns)
+    stacked = (stack(node.build, part[:: -1 if back else 1], axis) for part, axis, back in columns)
     return [*carried, *stacked]
 
 

@@ -75,11 +75,13 @@ def _changes(node: OnnxNode, x: Value, op: Resize2D) -> dict[int, _Change]:
     if not sizes:
         needed.append(scales_at)
     require(not sizes or len(sizes) == len(axes), "it needs one size for each axis")
-    if UNKNOWN in sizes or not node.known(*needed):
+    lengths: list[Any] = [shape[axis] for axis in axes]
+    needs_lengths = sizes and common_scale and not all(isinstance(n, int) for n in lengths)
+    if UNKNOWN in sizes or not node.known(*needed) or needs_lengths:
         known = dict(zip(axes, sizes, strict=True)) if sizes and not common_scale else {}
         dims = [known.get(axis, UNKNOWN) if axis in axes else dim for axis, dim in enumerate(shape)]
-        raise NotYetKnown([*needed, 3], TensorType(dims, x.type.dtype))
-    lengths: list[Any] = [shape[axis] for axis in axes]
+        result = TensorType(dims, x.type.dtype)
+        raise NotYetKnown([*needed, 3], result, shape_of=0 if needs_lengths else None)
     if sizes:
         scales = list(map(_ratio, sizes, lengths))
         if common_scale:

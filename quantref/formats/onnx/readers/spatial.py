@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from quantref.arithmetic import QuantParams
 from quantref.errors import require
 from quantref.formats.onnx.builder import Builder
 from quantref.formats.onnx.names import AUTO_PADS, CHANNELS_FIRST, CHANNELS_LAST
-from quantref.formats.onnx.node import OnnxNode, reads
-from quantref.graph import Operator, Value
+from quantref.formats.onnx.node import NotYetKnown, OnnxNode, reads
+from quantref.graph import Operator, Value, constant
 from quantref.ops import binary, reductions, unary
 from quantref.ops.blocks import DepthToSpace, SpaceToDepth
+from quantref.ops.indexing import Gather
 from quantref.ops.movement import ExpandDims, Squeeze
 from quantref.ops.pooling import AveragePool2D, MaxPool2D
 from quantref.ops.products import Conv2D, ConvTranspose2D
@@ -177,6 +180,8 @@ def _space_to_depth(node: OnnxNode) -> Value:
     y = on_image(node.build, SpaceToDepth(block), node.moved())
     if node.choice("mode", {"DCR": True, "CRD": False}, "DCR"):
         return y
-    batch, channels, *size = y.type.shape
-    grouped = node.build.reshape(y, (batch, block**2, channels // block**2, *size))
-    return node.build.reshape(node.build.transpose(grouped, (0, 2, 1, 3, 4)), y.type.shape)
+    channels = y.type.shape[1]
+    if not isinstance(channels, int):
+        raise NotYetKnown([], y.type, shape_of=0)
+    order = np.arange(channels).reshape(block**2, -1).T.ravel()
+    return node.build.apply(Gather(1), y, constant(order))

@@ -65,6 +65,8 @@ def _conv(out: Placement, node: Node, op: Conv2D) -> Placed | None:
 def _conv_transpose(out: Placement, node: Node, op: ConvTranspose2D) -> Placed:
     x, w, *bias = node.inputs
     window = op.window(w.type.shape)
+    is_fixed = all(isinstance(length, int) for length in x.type.shape[1:3])
+    require(op.size is None or is_fixed, "its padding depends on the input's size")
     before, extra = [], []
     for axis in (0, 1):
         length: Any = x.type.shape[1 + axis]
