@@ -29,15 +29,15 @@ class Graph:
 
     def __init__(
         self,
-        inputs: Iterable[Value],
-        outputs: Iterable[Value],
+        inputs: Value | Iterable[Value],
+        outputs: Value | Iterable[Value],
         *,
         states: Iterable[State] = (),
         name: str = "main",
         format: str | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
-        inputs, outputs, states = list(inputs), list(outputs), list(states)
+        inputs, outputs, states = _listed(inputs), _listed(outputs), list(states)
         self.name = name
         self.format = format
         self.metadata = dict(metadata or {})
@@ -95,10 +95,19 @@ class Graph:
         return _unflatten, (values, nodes, self._arguments() | ends)
 
     def __str__(self) -> str:
-        return format_graph(self.name, self.inputs, self.nodes, self.outputs)
+        return format_graph(self.name, self.inputs, self.nodes, self.outputs, self.states)
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}: {len(self.nodes)} nodes>"
+
+
+def _listed(values: Value | Iterable[Value]) -> list[Value]:
+    listed = list(values) if isinstance(values, Iterable) else [values]
+    for value in listed:
+        if not isinstance(value, Value):
+            kind = type(value).__name__
+            raise QuantrefError(f"a graph's inputs and outputs are values from qr.ops, not {kind}")
+    return listed
 
 
 def _unflatten(values: dict[str, Value], nodes: list[Any], arguments: dict[str, Any]) -> Graph:

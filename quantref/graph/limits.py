@@ -10,6 +10,6 @@ MAX_WINDOW_STEP = 2**24
 # The pixels that padding may add to an image, beyond 16 times its own.
 MAX_PADDING_PIXELS = 2**22
 # The positions in a pooling window that is larger than its image.
-MAX_OVERSIZED_WINDOW = 4096
+MAX_OVERSIZED_WINDOW = 2**16
 # The bytes by which folding one node may grow the constants, beyond 8 times its operands'.
 MAX_FOLDING_GROWTH = 2**24

@@ -30,8 +30,13 @@ class Value:
     producer: Node | None = None
     synthetic: bool = False
 
+    @property
+    def label(self) -> str:
+        """The name as printed: quoted where it could break a line or steer a terminal."""
+        return f"%{self.name}" if self.name.isprintable() else f"%{self.name!r}"
+
     def __repr__(self) -> str:
-        return f"%{self.name}: {self.type}"
+        return f"{self.label}: {self.type}"
 
 
 class Node:

@@ -9,10 +9,10 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
-from quantref.graph import constant, variable
+from quantref.graph import variable
 from quantref.ops.activation import Activation
 from quantref.ops.bitserial import pack_bit_planes
-from quantref.ops.builders.generic import builder_name, implied_builder, parameter
+from quantref.ops.builders.generic import builder_name, constant, implied_builder, parameter
 from quantref.ops.builders.images import (
     average_pool2d,
     batch_to_space,
@@ -36,7 +36,10 @@ from quantref.ops.builders.layers import (
     expand_dims,
     leaky_relu,
     matmul,
+    maximum,
+    minimum,
     pad,
+    quantize,
     relu,
     relu1,
     relu6,
@@ -64,9 +67,12 @@ __all__ = [
     "leaky_relu",
     "matmul",
     "max_pool2d",
+    "maximum",
+    "minimum",
     "pack_bit_planes",
     "pad",
     "parameter",
+    "quantize",
     "relu",
     "relu1",
     "relu6",

@@ -38,8 +38,12 @@ class Activation:
         return Activation(low, high, self.slope)
 
     def __repr__(self) -> str:
+        if self in _NAMES:
+            return _NAMES[self]
+        if self == Activation(slope=self.slope):
+            return f"leaky_relu({self.slope:g})"
         if self.slope != 1:
-            return f"leaky({self.slope:g}, {self.low:g}, {self.high:g})"
+            return f"leaky_relu({self.slope:g}, {self.low:g}, {self.high:g})"
         return f"clamp({self.low:g}, {self.high:g})"
 
 
@@ -47,3 +51,5 @@ LINEAR = Activation()
 RELU = Activation(0.0)
 RELU1 = Activation(-1.0, 1.0)
 RELU6 = Activation(0.0, 6.0)
+
+_NAMES = {LINEAR: "linear", RELU: "relu", RELU1: "relu1", RELU6: "relu6"}

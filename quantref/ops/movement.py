@@ -20,7 +20,6 @@ from quantref.graph.limits import MAX_OUTPUTS
 from quantref.ops.declaration import operator
 
 
-
 class Movement(Operator):
     moves_data = True
 
@@ -189,7 +188,7 @@ class Split(Movement):
 
     def lengths(self, total: Dim) -> list[Any]:
         if isinstance(self.sizes, int):
-            require(0 < self.sizes <= MAX_OUTPUTS, f"the number of parts must be 1 to {MAX_OUTPUTS}")
+            require(0 < self.sizes <= MAX_OUTPUTS, f"ask for 1 to {MAX_OUTPUTS} parts")
             if not isinstance(total, int):
                 return [total // self.sizes] * self.sizes
             each = -(-total // self.sizes)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
@@ -26,7 +25,9 @@ class Pool2D(Operator):
         self.window.check_padding(height, width)
         if isinstance(height, int) and isinstance(width, int):
             limit = max(height * width, MAX_OVERSIZED_WINDOW)
-            require(math.prod(self.window.kernel) <= limit, "the window is far larger than the image")
+            require(
+                math.prod(self.window.kernel) <= limit, "the window is far larger than the image"
+            )
             meets = self.window.always_meets(height, 0) and self.window.always_meets(width, 1)
             require(meets, "a window covers only padding")
         return x.with_shape((x.shape[0], *self.window.output_size(*x.shape[1:3]), x.shape[3]))
@@ -39,7 +40,7 @@ class MaxPool2D(Pool2D):
 
     def maxima(self, x: np.ndarray) -> np.ndarray:
         lowest = integer_range(x.dtype)[0] if is_integer(x.dtype) else -np.inf
-        return reduce(np.maximum, (pixels for _, pixels in self.window.taps(x, lowest)))
+        return self.window.reduce(np.maximum, x, lowest)
 
     def compute(self, x: np.ndarray) -> np.ndarray:
         return self.activation(self.maxima(x))
@@ -54,7 +55,7 @@ class AveragePool2D(Pool2D):
     activation: Activation = LINEAR
 
     def sums(self, x: np.ndarray, fill: int = 0) -> np.ndarray:
-        return reduce(np.add, (pixels for _, pixels in self.window.taps(x, fill)))
+        return self.window.reduce(np.add, x, fill)
 
     def counts(self, height: int, width: int) -> np.ndarray:
         """The divisor at each output pixel, as [1, height, width, 1]."""

@@ -67,7 +67,10 @@ class Resize2D(Operator):
         require(x.rank == 4, "the input must have rank 4")
         require(self.size or self.scales, "give a size or scales")
         require(all(2**-32 < s < 2**32 for s in self.scales or ()), "scales must be positive")
-        require(all(abs(edge) < 2**20 for pair in self.region for edge in pair), "the region lies far outside the image")
+        require(
+            all(abs(edge) < 2**20 for pair in self.region for edge in pair),
+            "the region lies far outside the image",
+        )
         size = [self.output_length(x.shape[1 + axis], axis) for axis in (0, 1)]
         require(0 not in (*size, *x.shape[1:3]), "an image needs a height and a width")
         return x.with_shape((x.shape[0], *size, x.shape[3]))

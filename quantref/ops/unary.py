@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -45,6 +45,10 @@ class Activate(Unary):
 
     accepts = Kind.NUMBER
     activation: Activation = RELU
+
+    def attributes(self) -> dict[str, Any]:
+        """Even the default, since the operator's name does not say which activation it is."""
+        return {"activation": self.activation}
 
     def compute(self, x: np.ndarray) -> np.ndarray:
         return self.activation(x)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Literal
 
 import numpy as np
@@ -101,6 +102,17 @@ class Window:
             return 0, total
         before = (total + 1) // 2 if self.padding == "same_lower" else total // 2
         return before, total - before
+
+    def reduce(self, combine: np.ufunc, image: np.ndarray, fill: float = 0) -> np.ndarray:
+        """The pixels of each window combined: down its columns first, and then across."""
+        size = image.shape[1:3]
+        image = np.pad(image, ((0, 0), *self.pads(*size), (0, 0)), constant_values=fill)
+        for axis, count in enumerate(self.output_size(*size)):
+            lines = np.moveaxis(image, 1 + axis, 0)
+            starts = range(0, self.span(axis), self.dilations[axis])
+            parts = (lines[start :: self.strides[axis]][:count] for start in starts)
+            image = np.moveaxis(reduce(combine, parts), 0, 1 + axis)
+        return image
 
     def taps(self, image: np.ndarray, fill: float = 0) -> Iterator[tuple[Pair, np.ndarray]]:
         """Each kernel position, with the input pixels that it meets at every output pixel."""

@@ -17,3 +17,9 @@ def evaluate(outputs, feeds, backend, **options):
     results = interpreter.run({value.name: array for value, array in feeds.items()})
     arrays = [results[value.name] for value in graph.outputs]
     return arrays[0] if is_single else arrays
+
+
+def run_on(backend, build, *arrays, **attributes):
+    """`build(*inputs, **attributes)`, computed with each array as an input of the graph."""
+    inputs = [qr.ops.variable(f"x{i}", a.shape, a.dtype) for i, a in enumerate(arrays)]
+    return evaluate(build(*inputs, **attributes), dict(zip(inputs, arrays, strict=True)), backend)

@@ -1,27 +1,35 @@
 """The builder that each declaration implies, and the conversions that all builders share."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+import reprlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import MISSING, fields
 from typing import Any, get_origin
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from quantref import graph
 from quantref.arithmetic import QuantParams
 from quantref.arithmetic.dtypes import FLOAT32, as_dtype, is_float
 from quantref.errors import QuantrefError, require
-from quantref.graph import Dim, Operator, TensorType, Value, constant, make_node
+from quantref.graph import Dim, Operator, TensorType, Value, make_node
 from quantref.graph.verifier import operand_counts
 from quantref.ops.activation import LINEAR, RELU, RELU1, RELU6, Activation
 from quantref.ops.binary import Binary
 from quantref.ops.declaration import frozen
 from quantref.ops.indexing import Select
+from quantref.ops.movement import Concatenate
+from quantref.ops.normalization import LayerNorm
 
 Operand = Value | ArrayLike
 ActivationLike = Activation | str | None
 
-_ACTIVATIONS = {None: LINEAR, "relu": RELU, "relu1": RELU1, "relu6": RELU6}
+_ACTIVATIONS = {None: LINEAR, **{repr(each): each for each in (RELU, RELU1, RELU6)}}
+# Words that NumPy and other libraries write without an underscore.
+_COMPOUNDS = re.compile("ArgMax|ArgMin|CumSum|MatMul|NonZero|PRelu")
+_ALIASES = {"axis": "axes", "keepdims": "keep_dims"}
 
 
 class Parameter(Value):
@@ -46,14 +54,14 @@ def settled(operand: Operand, shape: Iterable[Dim | None], like: Value) -> Value
     if isinstance(operand, Parameter) and not operand.is_typed and None not in dims:
         operand.type = TensorType(dims, like.type.dtype if operand.dtype is None else operand.dtype)
         operand.is_typed = True
-    return as_value(operand, like)
+    return as_value(operand, like, is_peer=True)
 
 
 def as_value(operand: Operand, like: Value | None = None, is_peer: bool = False) -> Value:
     """A value as it is, and anything else as a constant.
 
-    Python's floats and float64 arrays take the float dtype of `like`, or float32. So do Python's
-    integers if they are its peers in one formula; beside integers they take that dtype.
+    Python's floats and float64 arrays take the float dtype of `like`, or float32. Python's
+    integers take its dtype if they are its peers in one formula.
     """
     if isinstance(operand, Parameter) and not operand.is_typed:
         raise QuantrefError(
@@ -62,21 +70,60 @@ def as_value(operand: Operand, like: Value | None = None, is_peer: bool = False)
         )
     if isinstance(operand, Value):
         return operand
-    array = np.asarray(operand)
+    array = _as_array(operand)
     dtype = like.type.dtype if like is not None and like.type.quant is None else FLOAT32
     if array.dtype == np.float64:
-        return constant(array.astype(dtype if is_float(dtype) else FLOAT32))
-    if is_peer and like is not None and type(operand) is int:
-        cast = array.astype(dtype)
-        require(is_float(dtype) or cast == operand, f"{operand} does not fit {dtype}")
-        return constant(cast)
-    return constant(array)
+        return graph.constant(array.astype(dtype if is_float(dtype) else FLOAT32))
+    is_untyped = not isinstance(operand, np.ndarray | np.generic)
+    if is_peer and like is not None and is_untyped and array.dtype.kind == "i":
+        return graph.constant(_cast_exactly(array, dtype))
+    return graph.constant(array)
+
+
+def constant(data: ArrayLike, quant: QuantParams | None = None, name: str = "") -> Value:
+    """A copy of `data`, with float32 for Python's floats. With `quant`, it holds the codes."""
+    array = _as_array(data)
+    if not isinstance(data, np.ndarray | np.generic):
+        if quant is not None:
+            array = _cast_exactly(array, quant.dtype)
+        elif array.dtype == np.float64:
+            array = array.astype(FLOAT32)
+    return graph.constant(array, quant, name)
+
+
+def _as_array(data: ArrayLike) -> np.ndarray:
+    """A copy, so that a later change to the caller's array leaves the graph alone."""
+    try:
+        array = np.array(data)
+    except ValueError:
+        array = np.array(None)
+    if array.dtype.kind in "OSU":
+        raise QuantrefError(f"{reprlib.repr(data)} is neither a value nor an array of numbers")
+    return array
+
+
+def _cast_exactly(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    cast = array.astype(dtype)
+    if not is_float(dtype) and not np.array_equal(cast, array):
+        raise QuantrefError(f"{reprlib.repr(array.tolist())} does not fit {dtype}")
+    return cast
+
+
+@contextmanager
+def naming(builder: str, *operands: Operand) -> Iterator[None]:
+    """Give an error from a builder's own checks the context that a node's errors have."""
+    try:
+        yield
+    except QuantrefError as error:
+        types = (each.type if isinstance(each, Value) else np.shape(each) for each in operands)
+        raise QuantrefError(f"{builder} on {', '.join(map(str, types))}: {error}") from None
 
 
 def as_activation(choice: ActivationLike) -> Activation:
     if isinstance(choice, Activation):
         return choice
-    require(choice in _ACTIVATIONS, f"{choice!r} is not relu, relu1, relu6 or an Activation")
+    is_known = isinstance(choice, str | None) and choice in _ACTIVATIONS
+    require(is_known, f"{choice!r} is not relu, relu1, relu6 or an Activation")
     return _ACTIVATIONS[choice]
 
 
@@ -86,7 +133,7 @@ def build(
     """The output of `op`, or a tuple of several. `name` and `quant` describe the first."""
     peers = operands[1:] if isinstance(op, Select) else operands
     like = next((operand for operand in peers if isinstance(operand, Value)), None)
-    is_peer = isinstance(op, Binary | Select)
+    is_peer = isinstance(op, Binary | Concatenate | LayerNorm | Select)
     inputs = [as_value(operand, like, is_peer) for operand in operands]
     outputs = make_node(op, inputs, names=[name], quants=[quant]).outputs
     return outputs[0] if len(outputs) == 1 else outputs
@@ -95,7 +142,11 @@ def build(
 def declare(declaration: type[Operator], *ordered: Any, **named: Any) -> Operator:
     """An operator from attributes as users write them."""
     known = {field.name: field for field in fields(declaration)}
-    given = dict(zip(known, ordered, strict=False)) | named
+    given = dict(zip(known, ordered, strict=False))
+    for key, value in named.items():
+        key = key if key in known else _ALIASES.get(key, key)
+        require(key not in given, f"{declaration.__name__} was given {key} twice")
+        given[key] = value
     missing = [key for key, field in known.items() if field.default is MISSING and key not in given]
     if missing or len(ordered) > len(known) or not given.keys() <= known.keys():
         raise QuantrefError(
@@ -116,7 +167,7 @@ def declare(declaration: type[Operator], *ordered: Any, **named: Any) -> Operato
 
 def builder_name(declaration: type[Operator]) -> str:
     """HardSwish is built by hard_swish, and MaxPool2D by max_pool2d."""
-    name = declaration.__name__.replace("PRelu", "Prelu").replace("MatMul", "Matmul")
+    name = _COMPOUNDS.sub(lambda match: match[0].capitalize(), declaration.__name__)
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\d)(?=[A-Z][a-z])", "_", name).lower()
 
 

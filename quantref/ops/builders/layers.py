@@ -6,22 +6,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from quantref.arithmetic import QuantParams, quantize
+from quantref import arithmetic
+from quantref.arithmetic import QuantParams
 from quantref.arithmetic.dtypes import as_dtype, is_float
-from quantref.errors import QuantrefError, require
+from quantref.errors import require
 from quantref.graph import UNKNOWN, Dim, Operator, TensorType, Value, apply, constant
 from quantref.graph.dims import as_shape, normalize_axis, unify
+from quantref.graph.limits import MAX_RANK
 from quantref.ops.activation import RELU, RELU1, RELU6, Activation
-from quantref.ops.binary import Add
+from quantref.ops.binary import Add, Maximum, Minimum
 from quantref.ops.bitserial import BitserialDense
-from quantref.ops.builders.generic import Operand, as_value, build, declare, settled
+from quantref.ops.builders.generic import Operand, as_value, build, declare, naming, settled
+from quantref.ops.codes import Reinterpret
 from quantref.ops.declaration import frozen
 from quantref.ops.dynamic import Late
 from quantref.ops.movement import Concatenate, ExpandDims, Reshape
 from quantref.ops.normalization import BatchNorm
 from quantref.ops.padding import Pad
 from quantref.ops.products import Dense, MatMul
-from quantref.ops.unary import Activate, Cast
+from quantref.ops.unary import Activate, Cast, Quantize
 
 
 def relu(x: Operand, **result: Any) -> Value:
@@ -45,21 +48,52 @@ def clip(x: Operand, low: float = -np.inf, high: float = np.inf, **result: Any) 
     return build(Activate(Activation(low, high)), [x], **result)
 
 
+def quantize(x: Operand, quant: QuantParams, name: str = "") -> Value:
+    """Real values, or the codes of another quantization, as the codes of `quant`."""
+    require(isinstance(quant, QuantParams), f"quantize needs QuantParams, not {quant!r}")
+    return build(Quantize(), [x], name, quant)
+
+
+def maximum(a: Operand, b: Operand, **result: Any) -> Value:
+    """The larger of each pair. Quantized operands are first given the result's quantization."""
+    return _extreme(Maximum(), a, b, **result)
+
+
+def minimum(a: Operand, b: Operand, **result: Any) -> Value:
+    """The smaller of each pair. Quantized operands are first given the result's quantization."""
+    return _extreme(Minimum(), a, b, **result)
+
+
+def _extreme(
+    op: Operator, *operands: Operand, name: str = "", quant: QuantParams | None = None
+) -> Value:
+    # TFLite's kernels compare codes and ignore scales, so its converter rescales first too.
+    result = build(op, operands, name, quant)
+    if (quant := result.type.quant) is None:
+        return result
+    assert result.producer is not None
+    rescaled = [x if x.type.quant == quant else quantize(x, quant) for x in result.producer.inputs]
+    return build(op, rescaled, name, quant)
+
+
 def concatenate(parts: Sequence[Operand], axis: int = 0, **result: Any) -> Value:
+    require(not isinstance(parts, Value), "concatenate takes a list of operands")
     return build(Concatenate(axis), parts, **result)
 
 
 def expand_dims(x: Operand, axis: int, count: int = 1, **result: Any) -> Value:
     """x with `count` new dimensions of 1 at `axis`."""
     x = as_value(x)
-    first = normalize_axis(axis, x.type.rank + 1)
+    with naming("expand_dims", x):
+        first = normalize_axis(axis, x.type.rank + 1)
+        require(0 <= count <= MAX_RANK, f"it cannot add {count} dimensions")
     return build(ExpandDims(tuple(range(first, first + count))), [x], **result)
 
 
-def reshape(x: Operand, shape: Value | Sequence[Dim | str], **result: Any) -> Value:
+def reshape(x: Operand, shape: Value | int | Sequence[Dim | str], **result: Any) -> Value:
     """`shape` may hold one -1 and the names of dimensions, or be a vector known at run time."""
     if not isinstance(shape, Value):
-        return build(Reshape(as_shape(shape)), [x], **result)
+        return build(Reshape(as_shape([shape] if isinstance(shape, int) else shape)), [x], **result)
     require(shape.type.rank == 1 and shape.type.is_static, "a shape is a vector of fixed length")
     late = Late(Reshape((-1,)), ("shape",), ((UNKNOWN,) * shape.type.size,))
     return build(late, [x, shape], **result)
@@ -71,7 +105,7 @@ def fill_for(x: Value, value: float) -> Value:
     if kind.quant is None:
         return constant(np.array(value).astype(kind.dtype))
     require(kind.quant.axis is None, "padding needs an input with a single scale")
-    return constant(quantize(value, kind.quant), kind.quant)
+    return constant(arithmetic.quantize(value, kind.quant), kind.quant)
 
 
 def pad(
@@ -86,14 +120,11 @@ def pad(
 def bias_add(x: Operand, bias: Operand, axis: int = 1, **result: Any) -> Value:
     """x plus a vector that lies along `axis`."""
     x = as_value(x)
-    try:
+    with naming("bias_add", x, bias):
         axis = normalize_axis(axis, x.type.rank)
         bias = settled(bias, [x.type.shape[axis]], x)
         require(bias.type.rank == 1, "the bias must be a vector")
         unify(x.type.shape[axis], bias.type.shape[0], f"axis {axis} and the bias")
-    except QuantrefError as error:
-        other = bias.type if isinstance(bias, Value) else list(np.shape(bias))
-        raise QuantrefError(f"bias_add on {x.type}, {other}: {error}") from None
     if trailing := x.type.rank - 1 - axis:
         bias = expand_dims(bias, 1, trailing)
     return build(Add(), [x, bias], **result)
@@ -113,7 +144,8 @@ def batch_norm(
 ) -> tuple[Value, Value, Value]:
     """The normalized x, the mean and the variance. It takes `epsilon`, `center` and `scale`."""
     x = as_value(x)
-    channels = x.type.shape[normalize_axis(axis, x.type.rank)]
+    with naming("batch_norm", x):
+        channels = x.type.shape[normalize_axis(axis, x.type.rank)]
     vectors = [settled(vector, [channels], x) for vector in (gamma, beta, mean, variance)]
     return build(declare(BatchNorm, axis, **attributes), [x, *vectors], name, quant)
 
@@ -148,11 +180,13 @@ def product(
 
 
 def _with_units(bias: Value, x: TensorType, w: TensorType) -> Value:
-    if bias.data is None or bias.type.quant is not None or bias.type.dtype.kind != "i":
+    if bias.type.quant is not None or bias.type.dtype.kind != "i":
         return bias
     if x.quant is None or w.quant is None or x.quant.axis is not None:
         return bias
     units = QuantParams(x.quant.scale * w.quant.scale, 0, bias.type.dtype, axis=0)
+    if bias.data is None:
+        return apply(Reinterpret(), bias, quant=units)
     return constant(bias.data, units, bias.name)
 
 

@@ -9,7 +9,7 @@ from quantref.formats.onnx.builder import Builder
 from quantref.formats.onnx.node import OnnxNode, reads
 from quantref.graph import Value
 from quantref.ops.binary import Add, Multiply
-from quantref.ops.einsum import Einsum
+from quantref.ops.contraction import Einsum
 from quantref.ops.movement import ExpandDims, Squeeze
 from quantref.ops.products import Dense, MatMul
 

@@ -10,7 +10,7 @@ from quantref.formats.onnx.placement import Layout, Placed, Placement, Result, n
 from quantref.formats.onnx.writers.nodes import real_dtype
 from quantref.graph import Node, Value
 from quantref.ops.activation import LINEAR
-from quantref.ops.einsum import Einsum
+from quantref.ops.contraction import Einsum
 from quantref.ops.products import Dense, MatMul
 
 
