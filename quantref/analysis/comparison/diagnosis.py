@@ -11,6 +11,12 @@ from quantref.graph import Value
 
 # A range this many times wider than the values is a mistake, not a margin.
 _MISTAKEN_WIDTH = 8
+# No choice of samples makes one this wide.
+ABSURD_WIDTH = 20
+# Sound 8-bit layers reach 30 to 50 dB.
+_RUINED_DECIBELS = 20
+_DAMAGED_DECIBELS = 28
+_NOTABLE_CLIPPING = 1e-3
 # Wasting two bits is worth naming.
 _NOTABLE_WASTE = 4
 
@@ -42,30 +48,46 @@ class Symptoms(NamedTuple):
 
     source: str
     parts: Mapping[Part, float]
+    own_snr: float
     spread: Spread
     limits: tuple[float, float] | None
     clipped: float
     weights: Value | None
 
+    @property
+    def excess_width(self) -> float:
+        """How many times wider the range is than the values."""
+        used = self.spread.high - self.spread.low
+        return (self.limits[1] - self.limits[0]) / used if self.limits and used else 1.0
 
-def has_mistaken_range(symptoms: Symptoms) -> bool:
-    """Whether the range is far too wide, and the rounding that follows from it counts."""
-    parts, spread = symptoms.parts, symptoms.spread
-    if symptoms.limits is None or spread.high == spread.low:
+    @property
+    def largest_part(self) -> Part:
+        parts = {part: size for part, size in self.parts.items() if part is not Part.OWN}
+        parts[Part.INNER] -= parts[Part.ROUNDING]
+        return max(parts, key=parts.__getitem__)
+
+
+def is_victim(reader: Symptoms, operand: Symptoms) -> bool:
+    """Whether a layer errs only because of the scale of a tensor that it reads.
+
+    A mistaken scale no longer suits a reader's bias, or a reader that merely copies the codes.
+    """
+    width = operand.excess_width
+    is_ruinous = width > _MISTAKEN_WIDTH and operand.own_snr < _RUINED_DECIBELS
+    if not (is_ruinous or width > ABSURD_WIDTH) or width < reader.excess_width:
         return False
-    low, high = symptoms.limits
-    is_wide = high - low > _MISTAKEN_WIDTH * (spread.high - spread.low)
-    return is_wide and parts[Part.ROUNDING] > 1e-3 * parts[Part.OWN]
+    if reader.largest_part is Part.CLIPPING:
+        return reader.clipped < _NOTABLE_CLIPPING
+    return reader.largest_part is Part.INNER and reader.own_snr < _DAMAGED_DECIBELS
 
 
 def diagnose(symptoms: Symptoms) -> Diagnosis:
-    parts = dict(symptoms.parts)
-    if not parts.pop(Part.OWN):
+    parts, largest = symptoms.parts, symptoms.largest_part
+    if not parts[Part.OWN]:
         return Diagnosis(Cause.NONE)
-    if has_mistaken_range(symptoms):
+    rounding_counts = symptoms.weights is None or parts[Part.ROUNDING] > 1e-3 * parts[Part.OWN]
+    if symptoms.excess_width > _MISTAKEN_WIDTH and rounding_counts:
         return _too_wide(symptoms)
-    parts[Part.INNER] -= parts[Part.ROUNDING]
-    largest = max(parts, key=parts.__getitem__)
     if largest is Part.SATURATION:
         return Diagnosis(
             Cause.SATURATION,
@@ -109,7 +131,7 @@ def _coarse(symptoms: Symptoms) -> Diagnosis:
     used = spread.high - spread.low
     if symptoms.limits is None or not used:
         return Diagnosis(Cause.ROUNDING)
-    unused = (symptoms.limits[1] - symptoms.limits[0]) / used
+    unused = symptoms.excess_width
     width = min(used, symptoms.limits[1] - symptoms.limits[0])
     unequal = width / spread.typical_channel
     outliers = width / spread.bulk(0.999)

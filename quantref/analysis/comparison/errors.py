@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
 
 from quantref.analysis.comparison.diagnosis import (
-    Cause,
     Diagnosis,
     Symptoms,
     bad_input,
     diagnose,
-    has_mistaken_range,
+    is_victim,
 )
 from quantref.analysis.comparison.errors_report import ErrorReport, LayerError
 from quantref.analysis.comparison.matching import Match, channel_axis, match_tensors
@@ -43,9 +43,6 @@ _HARM_ELEMENTS = 2e10
 _SEGMENT_OVERHEAD = 20_000
 _MAX_HARM_LAYERS = 400
 _DISSECTED_LAYERS = 10
-
-_RUINED_DECIBELS = 20
-_KNOCK_ON_CAUSES = (Cause.CLIPPING, Cause.WEIGHT_ROUNDING, Cause.ARITHMETIC)
 
 
 def compare_errors(
@@ -124,10 +121,11 @@ class _Tally:
         clipped = self._outside / max(self._count, 1)
         parts = self.harms if self.harms.get(Part.OWN) else self.energies
         weights = None if self.segment is None else _weights(self.segment)
-        return Symptoms(self.match.source.name, parts, self.spread, self.limits, clipped, weights)
+        source = self.match.source.name
+        return Symptoms(source, parts, self.own_snr, self.spread, self.limits, clipped, weights)
 
     def row(self, diagnosis: Diagnosis) -> LayerError:
-        tensor, source = self.match.tensor, self.match.source
+        tensor, source, symptoms = self.match.tensor, self.match.source, self.symptoms()
         return LayerError(
             name=self.name,
             tensor=tensor.name,
@@ -138,7 +136,8 @@ class _Tally:
             own_snr=self.own_snr,
             snr=self.total.snr,
             cosine=self.total.cosine,
-            clipped=self.symptoms().clipped,
+            clipped=symptoms.clipped,
+            excess_width=symptoms.excess_width,
             limits=self.limits,
             spread=self.spread,
             **diagnosis._asdict(),
@@ -199,31 +198,38 @@ class _Study:
         tallies: Sequence[_Tally],
         parts: Sequence[Part],
     ) -> dict[_Tally, dict[Part, float]]:
-        harms = {tally: dict.fromkeys(parts, 0.0) for tally in tallies}
-        probes = (self._probe(pair)[0] for pair in feeds)
-        work = ((probe, tally) for probe in probes for tally in tallies)
-        for probe, tally in reporting(work, stage, len(feeds) * len(tallies), self._progress):
+        """The outputs' noise over their signal, if a layer made only that part of its error."""
+        signals: Counter[str] = Counter()
+        noises = {tally: {part: Counter[str]() for part in parts} for tally in tallies}
+
+        def work() -> Iterator[tuple[Probe, _Tally]]:
+            for pair in feeds:
+                probe = self._probe(pair)[0]
+                signals.update(probe.signals())
+                yield from ((probe, tally) for tally in tallies)
+
+        def ratio(noise: Counter[str]) -> float:
+            shares = (size / (signals[name] or 1) for name, size in noise.items())
+            return sum(shares) / max(len(self._bench.judged), 1)
+
+        for probe, tally in reporting(work(), stage, len(feeds) * len(tallies), self._progress):
             errors = probe.errors(tally.match)
             for part in parts:
-                harms[tally][part] += probe.harm(tally.match, errors[part]) / len(feeds)
-        return harms
+                noises[tally][part].update(probe.noises(tally.match, errors[part]))
+        return {tally: {part: ratio(noises[tally][part]) for part in parts} for tally in tallies}
 
     def _ranked(self) -> list[_Tally]:
         """Of equal harms the earlier comes first, so a cause precedes its effect."""
         return sorted(self._tallies.values(), key=lambda t: 1 if t.harm is None else -t.harm)
 
     def _diagnoses(self) -> dict[_Tally, Diagnosis]:
-        """A mistaken scale also corrupts its readers' biases and copies: that is its own fault."""
-        diagnoses = {}
-        culprits: dict[str, _Tally] = {}
-        for name, tally in self._tallies.items():
-            symptoms = tally.symptoms()
-            diagnoses[tally] = diagnose(symptoms)
+        """A tensor whose scale corrupts its readers takes on their harm."""
+        symptoms = {tally: tally.symptoms() for tally in self._tallies.values()}
+        diagnoses = {tally: diagnose(each) for tally, each in symptoms.items()}
+        for tally in symptoms:
             inputs = () if tally.segment is None else tally.segment.inputs
-            culprit = next((culprits[name] for name in inputs if name in culprits), None)
-            if has_mistaken_range(symptoms) and tally.own_snr < _RUINED_DECIBELS:
-                culprits[name] = tally
-            if culprit is not None and diagnoses[tally].cause in _KNOCK_ON_CAUSES:
-                culprit.harm = max(culprit.harm or 0, tally.harm or 0)
-                diagnoses[tally] = bad_input(culprit.name)
+            for operand in filter(None, map(self._tallies.get, inputs)):
+                if is_victim(symptoms[tally], symptoms[operand]):
+                    operand.harm = max(operand.harm or 0, tally.harm or 0)
+                    diagnoses[tally] = bad_input(operand.name)
         return diagnoses

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from quantref.analysis.accuracy import Accuracy
-from quantref.analysis.comparison.diagnosis import Cause
+from quantref.analysis.comparison.diagnosis import ABSURD_WIDTH, Cause
 from quantref.analysis.comparison.report import Column, Detail, Report
 from quantref.analysis.comparison.spread import Spread
 from quantref.analysis.text import counted, shortened
@@ -30,7 +30,8 @@ class OutputError:
 class LayerError:
     """One tensor: `tensor` in the quantized model, and `source` in the reference.
 
-    Ratios are in decibels; `ErrorReport.columns` defines them. `limits` is the chosen range.
+    Ratios are in decibels; `ErrorReport.columns` defines them. `limits` is the chosen range,
+    and `excess_width` is its width over that of the values.
     """
 
     name: str
@@ -43,6 +44,7 @@ class LayerError:
     snr: float
     cosine: float
     clipped: float
+    excess_width: float
     limits: tuple[float, float] | None
     cause: Cause
     evidence: str
@@ -88,6 +90,12 @@ class ErrorReport(Report):
         if self.accuracy is not None:
             lines.append(f"Reference accuracy: {self.accuracy[0]}")
             lines.append(f"Quantized accuracy: {self.accuracy[1]}")
+        absurd = [layer for layer in self.layers if layer.excess_width > ABSURD_WIDTH]
+        lines += [
+            f"The range of '{shortened(layer.name)}' is {layer.excess_width:.0f} times as wide "
+            "as its values: check its scale."
+            for layer in absurd[:3]
+        ]
         line = f"{counted(len(self.layers), 'layer')}, the most harmful first"
         line += f", on {counted(self.layer_samples, 'sample')}, with {self.arithmetic} arithmetic"
         if self.unmatched:

@@ -51,6 +51,7 @@ class Bench:
     ) -> None:
         self.matches = {match.tensor.name: match for match in matches}
         self.judged = _judged_tensors(reference.graph)
+        self.outputs = [value for value in reference.graph.outputs if is_real(value.type)]
         sources = [*(match.source for match in matches), *self.judged]
         self.reference = Segments(reference, [value.name for value in sources], backend)
         self.other = Segments(other, self.matches, backend)
@@ -93,8 +94,7 @@ class Probe:
 
     def expected(self, match: Match) -> np.ndarray:
         """What the tensor would hold if nothing were rounded."""
-        truth = to_real(match.source.type, self._truth[match.source.name])
-        return match.from_source(truth, self._shapes[match.tensor.name])
+        return match.from_source(self._real_truth(match.source), self._shapes[match.tensor.name])
 
     def isolated(self, match: Match) -> Isolated:
         name, kind = match.tensor.name, match.tensor.type
@@ -123,28 +123,35 @@ class Probe:
             Part.SATURATION: actual - unsaturated,
         }
 
-    def harm(self, match: Match, error: np.ndarray) -> float:
-        """The outputs' noise over their signal, when the reference makes this one error."""
-        if not error.any():
-            return 0.0
-        source = match.source
-        truth = self._truth[source.name]
-        error = match.to_source(np.where(np.isfinite(error), error, 0), truth.shape)
-        changed = {source.name: to_stored(source.type, to_real(source.type, truth) + error)}
-        altered = self._bench.reference.rerun(self._truth, changed)
-        # The softmax itself lies beyond the judged tensors.
-        reached = [value for value in self._bench.judged if value.name in altered] or [source]
-        ratios = [self._noise_ratio(value, altered[value.name]) for value in reached]
-        return sum(ratios) / max(len(self._bench.judged), 1)
+    def signals(self) -> dict[str, float]:
+        """The energy of each tensor that `noises` may name."""
+        values = (*self._bench.judged, *self._bench.outputs)
+        return {value.name: energy(self._real_truth(value)) for value in values}
 
-    def _noise_ratio(self, value: Value, altered: np.ndarray) -> float:
-        expected = to_real(value.type, self._truth[value.name])
-        if altered.shape != expected.shape:
-            return 1.0
-        actual = to_real(value.type, altered)
+    def noises(self, match: Match, error: np.ndarray) -> dict[str, float]:
+        """The energy of the error at each output, when the reference makes this one error."""
+        if not error.any():
+            return {}
+        source = match.source
+        truth = self._real_truth(source)
+        error = match.to_source(np.where(np.isfinite(error), error, 0), truth.shape)
+        changed = {source.name: to_stored(source.type, truth + error)}
+        altered = self._bench.reference.rerun(self._truth, changed)
+        # A final softmax lies beyond the judged tensors.
+        reached = [value for value in self._bench.judged if value.name in altered]
+        reached = reached or [value for value in self._bench.outputs if value.name in altered]
+        return {value.name: self._noise(value, altered[value.name]) for value in reached}
+
+    def _noise(self, value: Value, altered: np.ndarray) -> float:
+        expected, actual = self._real_truth(value), to_real(value.type, altered)
+        if actual.shape != expected.shape:
+            return energy(expected)
         if np.isnan(actual).sum() > np.isnan(expected).sum():
             return math.inf
-        return energy(actual - expected) / (energy(expected) or 1)
+        return energy(actual - expected)
+
+    def _real_truth(self, value: Value) -> np.ndarray:
+        return to_real(value.type, self._truth[value.name])
 
     def _as_source(self, match: Match) -> np.ndarray:
         """The rounded tensor's real values, as the reference holds them."""
