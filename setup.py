@@ -20,7 +20,7 @@ KERNELS = Path("quantref/_kernels")
 GENERATED = Path("build/generated")
 
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
-AVX512 = ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni"]
+AVX512 = [f"-mavx512{extension}" for extension in ("f", "bw", "dq", "vl", "vnni", "vbmi")]
 ARM = {"neon": ["-march=armv8.2-a+dotprod"]}
 INSTRUCTION_SETS = {
     "x86_64": {"avx2": AVX2, "avxvnni": [*AVX2, "-mavxvnni"], "avx512": [*AVX2, *AVX512]},

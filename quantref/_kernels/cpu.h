@@ -15,7 +15,8 @@ static inline int has_avxvnni(void) {
 }
 static inline int has_avx512(void) {
     return has_avx2() && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni") &&
+           __builtin_cpu_supports("avx512vbmi");
 }
 #define spin_pause() __builtin_ia32_pause()
 #else

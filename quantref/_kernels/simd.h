@@ -32,6 +32,12 @@
 #define LANES 4
 #endif
 
+#if defined(QR_AVX512) || defined(QR_NEON)
+#define REGISTERS 32
+#else
+#define REGISTERS 16
+#endif
+
 #define VECTOR_BYTES (4 * LANES)
 #define PRIMITIVE static inline __attribute__((always_inline))
 #define EACH(i, count) for (int i = 0; i < (count); i++)
@@ -84,7 +90,8 @@ PRIMITIVE vl vi_multiply_even(vi a, vi b) { return (vl)X86(mul_epi32)(NATIVE(a),
 #if LANES == 16
 PRIMITIVE vs vs_widen_bytes(const void *p) { return (vs)_mm512_cvtepu8_epi16(_mm256_loadu_si256(p)); }
 PRIMITIVE vi vi_high_halves(vl even, vl odd) {
-    return (vi)_mm512_mask_blend_epi32(0xAAAA, NATIVE((vul)even >> 32), NATIVE(odd));
+    const vi order = {1, 17, 3, 19, 5, 21, 7, 23, 9, 25, 11, 27, 13, 29, 15, 31};
+    return (vi)_mm512_permutex2var_epi32(NATIVE(even), NATIVE(order), NATIVE(odd));
 }
 PRIMITIVE vl vl_by_sign(vl sign, vl negative, vl other) {
     return (vl)_mm512_mask_blend_epi64(_mm512_movepi64_mask(NATIVE(sign)), NATIVE(other), NATIVE(negative));
@@ -112,7 +119,7 @@ PRIMITIVE vb vb_narrow(vi a, vi b, vi c, vi d, vs offset) {
     return unscramble(X86(packs_epi16)(NATIVE(low), NATIVE(high)));
 }
 
-#if defined(QR_AVX2) && !defined(QR_EMULATE)
+#ifdef QR_AVX2
 /* Written out, or the compiler schedules the multiplies first and spills the accumulators. */
 PRIMITIVE vi vi_dot2(vi sum, vi a, vi b) {
     vi pairs;
@@ -126,20 +133,20 @@ PRIMITIVE vi vi_dot4_saturating(vi sum, vi a, vi b) {
             : "+x"(sum), "=&x"(pairs) : "x"(a), "x"(b), "m"(ones));
     return sum;
 }
-#else
-PRIMITIVE vi vi_dot2(vi sum, vi a, vi b) {
-    return (vi)X86(dpwssd_epi32)(NATIVE(sum), NATIVE(a), NATIVE(b));
-}
-PRIMITIVE vi vi_dot4_saturating(vi sum, vi a, vi b) {
-    return vi_dot2(sum, (vi)X86(maddubs_epi16)(NATIVE(a), NATIVE(b)), (vi)vs_splat(1));
-}
-#endif
-
-#ifdef QR_AVX2
 #define vi_dot4 vi_dot4_saturating
 #else
-PRIMITIVE vi vi_dot4(vi sum, vi a, vi b) {
-    return (vi)X86(dpbusd_epi32)(NATIVE(sum), NATIVE(a), NATIVE(b));
+/* Written out, or the compiler copies every accumulator on every turn of a loop. */
+#if defined(QR_EMULATE)
+#define VNNI(name) sum = (vi)X86(name##_epi32)(NATIVE(sum), NATIVE(a), NATIVE(b))
+#elif defined(QR_AVXVNNI)
+#define VNNI(name) __asm__("%{vex%} vp" #name " %2, %1, %0" : "+x"(sum) : "x"(a), "xm"(b))
+#else
+#define VNNI(name) __asm__("vp" #name " %2, %1, %0" : "+v"(sum) : "v"(a), "vm"(b))
+#endif
+PRIMITIVE vi vi_dot2(vi sum, vi a, vi b) { VNNI(dpwssd); return sum; }
+PRIMITIVE vi vi_dot4(vi sum, vi a, vi b) { VNNI(dpbusd); return sum; }
+PRIMITIVE vi vi_dot4_saturating(vi sum, vi a, vi b) {
+    return vi_dot2(sum, (vi)X86(maddubs_epi16)(NATIVE(a), NATIVE(b)), (vi)vs_splat(1));
 }
 #endif
 
@@ -225,17 +232,40 @@ PRIMITIVE vb vb_narrow(vi a, vi b, vi c, vi d, vs offset) {
 PRIMITIVE vi vi_odd_lanes(vi v) { return (vi)((vul)v >> 32); }
 
 /* Lane i of the result is the words (first[i], second[i]), for LANES unsigned bytes of each. */
-PRIMITIVE vi vi_pair_bytes(const void *first, const void *second, vb flip) {
+PRIMITIVE vi vi_pair_bytes(const void *first, const void *second) {
 #if defined(QR_X86) && LANES == 8
-    __m128i pairs = _mm_unpacklo_epi8(_mm_loadl_epi64(first), _mm_loadl_epi64(second));
-    return (vi)_mm256_cvtepu8_epi16(_mm_xor_si128(pairs, _mm256_castsi256_si128(NATIVE(flip))));
+    return (vi)_mm256_cvtepu8_epi16(_mm_unpacklo_epi8(_mm_loadl_epi64(first), _mm_loadl_epi64(second)));
+#elif defined(QR_X86)
+    __m512i low = _mm512_cvtepu8_epi32(_mm_loadu_si128(first));
+    return (vi)low | (vi)_mm512_cvtepu8_epi32(_mm_loadu_si128(second)) << 16;
 #else
     uint8_t pairs[2 * LANES];
     EACH(i, LANES) {
-        pairs[2 * i] = ((const uint8_t *)first)[i] ^ flip[0];
-        pairs[2 * i + 1] = ((const uint8_t *)second)[i] ^ flip[0];
+        pairs[2 * i] = ((const uint8_t *)first)[i];
+        pairs[2 * i + 1] = ((const uint8_t *)second)[i];
     }
     return (vi)vs_widen_bytes(pairs);
+#endif
+}
+
+/* Of 2 * LANES bytes in each of four rows, one half, with a byte of each row in every lane. */
+PRIMITIVE vi vi_quad_bytes(const char *const *rows, int half) {
+#if defined(QR_X86) && LANES == 16
+    const vi lane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    vi order = (lane + half * LANES) * 0x01010101 + 0x60402000;
+    __m512i pairs[2];
+    EACH(i, 2) {
+        __m512i upper = _mm512_castsi256_si512(_mm256_loadu_si256((const void *)rows[2 * i]));
+        pairs[i] = _mm512_inserti64x4(upper, _mm256_loadu_si256((const void *)rows[2 * i + 1]), 1);
+    }
+    return (vi)_mm512_permutex2var_epi8(pairs[0], NATIVE(order), pairs[1]);
+#elif defined(QR_X86)
+    return vi_pair_bytes(rows[0] + half * LANES, rows[2] + half * LANES) |
+           vi_pair_bytes(rows[1] + half * LANES, rows[3] + half * LANES) << 8;
+#else
+    vb bytes;
+    EACH(i, VECTOR_BYTES) bytes[i] = rows[i % 4][half * LANES + i / 4];
+    return (vi)bytes;
 #endif
 }
 
@@ -243,12 +273,28 @@ PRIMITIVE vi vi_pair_bytes(const void *first, const void *second, vb flip) {
 PRIMITIVE void vb_store_half(void *p, vb v, int part) {
 #if defined(QR_X86) && LANES == 8
     _mm_storeu_si128(p, part ? _mm256_extracti128_si256(NATIVE(v), 1) : _mm256_castsi256_si128(NATIVE(v)));
+#elif defined(QR_X86)
+    _mm256_storeu_si256(p, part ? _mm512_extracti64x4_epi64(NATIVE(v), 1) : _mm512_castsi512_si256(NATIVE(v)));
 #else
     memcpy(p, (const char *)&v + part * 2 * LANES, 2 * LANES);
 #endif
 }
 PRIMITIVE void vb_store_quarter(void *p, vb v, int part) {
+#if defined(QR_X86) && LANES == 16
+#define QUARTER(i) part == i ? _mm512_extracti32x4_epi32(NATIVE(v), i)
+    _mm_storeu_si128(p, QUARTER(1) : QUARTER(2) : QUARTER(3) : _mm512_castsi512_si128(NATIVE(v)));
+#else
     memcpy(p, (const char *)&v + part * LANES, LANES);
+#endif
+}
+
+/* Store `count` bytes of a vector, from its byte `start` on; `count` is less than all. */
+PRIMITIVE void vb_store_some(void *p, vb v, int start, int count) {
+#if defined(QR_AVX512) && !defined(QR_EMULATE)
+    _mm512_mask_storeu_epi8((void *)((uintptr_t)p - start), ((1ull << count) - 1) << start, NATIVE(v));
+#else
+    memcpy(p, (const char *)&v + start, count);
+#endif
 }
 
 /* Each lane times its float64 factor, rounded with ties away from zero, within +-2^30. */

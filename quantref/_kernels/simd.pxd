@@ -8,6 +8,7 @@ cdef extern from "simd.h" nogil:
     enum:
         LANES  # 32-bit elements in a vector
         VECTOR_BYTES
+        REGISTERS
 
     ctypedef float vf
     ctypedef long long vl  # int64
@@ -26,6 +27,7 @@ cdef extern from "simd.h" nogil:
     void vb_store(void* p, vb v)
     void vb_store_half(void* p, vb v, int part)
     void vb_store_quarter(void* p, vb v, int part)
+    void vb_store_some(void* p, vb v, int start, int count)
     vf vf_splat(float x)
     vl vl_splat(int64_t x)
     vi vi_splat(int32_t x)
@@ -38,7 +40,8 @@ cdef extern from "simd.h" nogil:
     vi vf_truncate(vf v)
     vi vf_round(vf v)  # ties to even; the caller keeps v below 2^31
     vs vs_widen_bytes(const void* p)  # 2 * LANES unsigned bytes
-    vi vi_pair_bytes(const void* first, const void* second, vb flip)
+    vi vi_pair_bytes(const void* first, const void* second)
+    vi vi_quad_bytes(const char** rows, int half)
     vb vb_narrow(vi a, vi b, vi c, vi d, vs offset)  # add offset, and saturate to int8
 
     vi vf_less(vf a, vf b)
@@ -66,3 +69,8 @@ cdef extern from "simd.h" nogil:
 
 cdef extern from * nogil:
     void prefetch "__builtin_prefetch"(const void* p, int for_writing, int locality)
+
+
+cdef extern from * nogil:
+    "#define assume(fact) ((fact) ? (void)0 : __builtin_unreachable())"
+    void assume(bint fact)

@@ -14,6 +14,7 @@ from quantref._kernels.simd cimport *
 cdef enum:
     PANEL_LANES = 2 * LANES
     CHUNK = 48  # pixels whose sums wait for the output stage at a time
+    LAST_CHUNK = 64  # so that no chunk is a sliver
 
 include "output_stage.pxi"
 include "tile.pxi"
@@ -23,7 +24,7 @@ include "staging.pxi"
 cdef struct Panel:
     int64_t column  # its first output channel
     int64_t vectors  # 1 or 2
-    int64_t source  # where its group's channels start in a staged pixel
+    int64_t source  # where its channels, or its group's, start in a staged pixel
     int64_t first_tap
     int64_t tap_count
     int64_t weights  # an offset in bytes
@@ -40,6 +41,7 @@ cdef struct Layer:
     Py_ssize_t panels
     Py_ssize_t splits  # tasks that share one band's panels
     Py_ssize_t image_weights  # bytes between images' weights, which differ in batched products
+    Py_ssize_t prefetch_step  # see Tile
     Py_ssize_t work_bytes  # where scratch continues after the staged band
 
 
@@ -75,8 +77,8 @@ cdef inline Task locate(const Call* call, const Layer* layer, Py_ssize_t index) 
     return task
 
 
-cdef inline Tile tile_for(const Call* call, const Task* task, const char* staged,
-                          Py_ssize_t index) noexcept nogil:
+cdef inline Tile tile_for(const Call* call, const Layer* layer, const Task* task,
+                          const char* staged, Py_ssize_t index) noexcept nogil:
     cdef const Panel* panel = <const Panel*>call.tensors[PANELS] + index
     cdef Tile tile
     tile.source = staged + panel.source
@@ -86,6 +88,8 @@ cdef inline Tile tile_for(const Call* call, const Task* task, const char* staged
     tile.start = <const PanelNumbers*>call.tensors[NUMBERS] + index  # the bias comes first
     tile.low = -INFINITY
     tile.high = INFINITY
+    tile.upcoming = tile.weights + panel.tap_count * panel.vectors * VECTOR_BYTES
+    tile.prefetch_step = layer.prefetch_step
     return tile
 
 
@@ -96,19 +100,19 @@ cdef void compute_panel(const Call* call, const Layer* layer, const Task* task,
     cdef const PanelNumbers* numbers = <const PanelNumbers*>call.tensors[NUMBERS] + index
     cdef const int32_t* pixels = <const int32_t*>call.tensors[PIXELS]
     cdef const Stage* stage = &layer.stage
-    cdef Tile tile = tile_for(call, task, staged, index)
+    cdef Tile tile = tile_for(call, layer, task, staged, index)
     cdef TileFunction sum_pixels = tile_function(layer.kind, panel.vectors)
     cdef Py_ssize_t count, done = 0, total = task.height * layer.out_width
     cdef char* y = task.y + panel.column * stage.element_bytes
     cdef char* sums = call.scratch + layer.work_bytes
-    if stage.mode == CLAMP and stage.width == LANES:
+    if stage.mode == CLAMP and stage.channels >= panel.vectors * LANES:
         # The tile loop clamps floats itself, which saves a pass over them.
         tile.low = stage.real_low
         tile.high = stage.real_high
         sum_pixels(&tile, pixels, total, y, stage.pixel_bytes)
         return
     while done < total:
-        count = min(<Py_ssize_t>CHUNK, total - done)
+        count = total - done if total - done <= LAST_CHUNK else CHUNK
         if stage.mode == GENERAL:
             sum_in_int64(sum_pixels, tile, pixels + done, count, panel.vectors, sums)
             finish_general(stage, <const GeneralNumbers*>call.tensors[GENERAL_NUMBERS] + index,
@@ -117,6 +121,7 @@ cdef void compute_panel(const Call* call, const Layer* layer, const Task* task,
             sum_pixels(&tile, pixels + done, count, sums, panel.vectors * VECTOR_BYTES)
             finish(stage, numbers, panel.vectors, sums, count, y)
         y += count * stage.pixel_bytes
+        tile.upcoming += count // full_rows(2) * tile.tap_count * tile.prefetch_step
         done += count
 
 
@@ -124,7 +129,7 @@ cdef void sum_in_int64(TileFunction sum_pixels, Tile tile, const int32_t* pixels
                        Py_ssize_t vectors, char* sums) noexcept nogil:
     """Sums that may pass 32 bits, from runs of taps that cannot: 127 * 2 * 32768 * 255 < 2^31."""
     cdef int64_t* totals = <int64_t*>sums
-    cdef int32_t* parts = <int32_t*>(totals + CHUNK * PANEL_LANES)
+    cdef int32_t* parts = <int32_t*>(totals + LAST_CHUNK * PANEL_LANES)
     cdef Py_ssize_t i, remaining = tile.tap_count
     memset(totals, 0, count * vectors * LANES * sizeof(int64_t))
     while remaining > 0:
@@ -154,13 +159,13 @@ cdef void run_depthwise(Call* call) noexcept nogil:
     """Stages one panel's channels at a time, so that the band stays in the first-level cache."""
     cdef const Layer* layer = <const Layer*>call.args
     cdef const Panel* panels = <const Panel*>call.tensors[PANELS]
-    cdef Py_ssize_t index, panel
+    cdef Py_ssize_t index, panel, channel
     cdef Task task
     for index in range(call.first, call.last):
         task = locate(call, layer, index)
         for panel in range(task.first_panel, task.last_panel):
-            stage_channels(&layer.image, task.x, task.top, task.height, panels[panel].column,
-                           panels[panel].vectors, call.scratch)
+            channel = panels[panel].column - panels[panel].source // 4
+            stage_channels(&layer.image, task.x, task.top, task.height, channel, call.scratch)
             compute_panel(call, layer, &task, call.scratch, panel)
 
 

@@ -22,7 +22,7 @@ cdef struct Stage:
     Mode mode
     Py_ssize_t element_bytes
     Py_ssize_t pixel_bytes
-    Py_ssize_t width  # the lanes of a vector that are channels: LANES, but for the narrowest layers
+    Py_ssize_t channels  # in a group; only where they are fewer than its lanes is a panel ragged
     float real_low
     float real_high
     float slope
@@ -69,82 +69,96 @@ cdef inline vf clamp(vf values, vf low, vf high) noexcept nogil:
     return vf_min(high, vf_max(low, values))  # in this order NaN passes through
 
 
-cdef inline vi rescale(Mode mode, const VectorRescale* numbers, Py_ssize_t lane,
-                       const int32_t* sums) noexcept nogil:
-    cdef vi values = vi_load(sums), multiplier = vi_load(numbers.multiplier + lane)
-    cdef vi boost, limit, odd_values
+cdef struct Factors:
+    # One vector's share of a VectorRescale, which the compiler keeps in registers.
+    vi multiplier
+    vi odd_multiplier
+    vi shift
+    vi boost
+    vl even_offset
+    vl odd_offset
+    vl even_negative_offset
+    vl odd_negative_offset
+    const double* doubles
+
+
+cdef inline Factors load_factors(const VectorRescale* numbers, Py_ssize_t lane) noexcept nogil:
+    cdef Factors factors
+    factors.multiplier = vi_load(numbers.multiplier + lane)
+    factors.odd_multiplier = vi_odd_lanes(factors.multiplier)
+    factors.shift = vi_load(numbers.shift + lane)
+    factors.boost = vi_load(numbers.boost + lane)
+    factors.even_offset = vl_load(numbers.offset + lane)
+    factors.odd_offset = vl_load(numbers.offset + lane + LANES // 2)
+    factors.even_negative_offset = vl_load(numbers.negative_offset + lane)
+    factors.odd_negative_offset = vl_load(numbers.negative_offset + lane + LANES // 2)
+    factors.doubles = <const double*>numbers.offset + lane
+    return factors
+
+
+cdef inline vi rescale(Mode mode, const Factors* factors, const int32_t* sums) noexcept nogil:
+    cdef vi limit, odd_values, values = vi_load(sums)
     if mode == FLOAT32:
-        return vf_round(vf_min(vi_to_float(values) * <vf>multiplier, vf_splat(65536)))
+        return vf_round(vf_min(vi_to_float(values) * <vf>factors.multiplier, vf_splat(65536)))
     if mode == FLOAT64:
-        return vi_scale_in_double(values, <const double*>numbers.offset + lane)
+        return vi_scale_in_double(values, factors.doubles)
     if mode == FIXED_BOOSTED:
-        boost = vi_load(numbers.boost + lane)
-        limit = vi_splat(0x7FFFFFFF) >> boost
-        values = vi_max(vi_min(values, limit), ~limit) * (vi_splat(1) << boost)
+        limit = vi_splat(0x7FFFFFFF) >> factors.boost
+        values = vi_max(vi_min(values, limit), ~limit) * (vi_splat(1) << factors.boost)
+    # A second load is cheaper than a shuffle, unless it always straddles two cache lines.
+    if mode == FIXED_BOOSTED or VECTOR_BYTES == 64:
         odd_values = vi_odd_lanes(values)
     else:
-        odd_values = vi_load(sums + 1)  # a load is cheaper than a shuffle
-    cdef vl even = vi_multiply_even(values, multiplier)
-    cdef vl odd = vi_multiply_even(odd_values, vi_load(numbers.multiplier + lane + 1))
-    cdef vl even_offset = vl_load(numbers.offset + lane)
-    cdef vl odd_offset = vl_load(numbers.offset + lane + LANES // 2)
-    if mode != FIXED:
-        even_offset = vl_by_sign(even, vl_load(numbers.negative_offset + lane), even_offset)
-        odd_offset = vl_by_sign(
-            odd, vl_load(numbers.negative_offset + lane + LANES // 2), odd_offset
-        )
-    return vi_high_halves(even + even_offset, odd + odd_offset) >> vi_load(numbers.shift + lane)
+        odd_values = vi_load(sums + 1)
+    cdef vl even = vi_multiply_even(values, factors.multiplier)
+    cdef vl odd = vi_multiply_even(odd_values, factors.odd_multiplier)
+    if mode == FIXED:
+        even += factors.even_offset
+        odd += factors.odd_offset
+    else:
+        even += vl_by_sign(even, factors.even_negative_offset, factors.even_offset)
+        odd += vl_by_sign(odd, factors.odd_negative_offset, factors.odd_offset)
+    return vi_high_halves(even, odd) >> factors.shift
 
 
-cdef inline void finish_bytes(Mode mode, const Stage* stage, const VectorRescale* shared,
+cdef inline void finish_bytes(Mode mode, const Stage* stage, const VectorRescale* numbers,
                               Py_ssize_t vectors, const int32_t* sums, Py_ssize_t count,
                               char* y) noexcept nogil:
     """Four vectors of sums make one of bytes: two pixels of a wide panel, or four of a narrow one."""
-    cdef VectorRescale numbers = shared[0]  # a copy, which the stores below cannot alias
+    cdef Factors first = load_factors(numbers, 0)
+    cdef Factors second = load_factors(numbers, (vectors - 1) * LANES)
     cdef vs zero_point = vs_splat(stage.zero_point)
     cdef vb low = vb_splat(stage.low), high = vb_splat(stage.high), flip = vb_splat(stage.flip)
-    cdef Py_ssize_t pitch = stage.pixel_bytes, width = stage.width
-    cdef Py_ssize_t second = (vectors - 1) * LANES, step = 4 // vectors, pixel
+    cdef Py_ssize_t pitch = stage.pixel_bytes, width = min(stage.channels, vectors * LANES)
+    cdef Py_ssize_t pixel, step = 4 // vectors
     cdef vb codes
-    cdef char spill[VECTOR_BYTES]
+    cdef vi a, b
     while count > 0:
-        codes = vb_narrow(
-            rescale(mode, &numbers, 0, sums),
-            rescale(mode, &numbers, second, sums + LANES),
-            rescale(mode, &numbers, 0, sums + 2 * LANES),
-            rescale(mode, &numbers, second, sums + 3 * LANES),
-            zero_point,
-        )
+        a = rescale(mode, &first, sums)
+        b = rescale(mode, &second, sums + LANES)
+        if mode == FLOAT64 and count * vectors <= 2:
+            codes = vb_narrow(a, b, a, b, zero_point)  # dense layers often have one pixel
+        else:
+            codes = vb_narrow(a, b, rescale(mode, &first, sums + 2 * LANES),
+                              rescale(mode, &second, sums + 3 * LANES), zero_point)
         codes = vb_min(vb_max(codes, low), high) ^ flip
-        if vectors == 2:
+        if width < vectors * LANES or (vectors == 1 and count < 4):
+            for pixel in range(min(count, step)):
+                vb_store_some(y + pixel * pitch, codes, pixel * vectors * LANES, width)
+        elif vectors == 2:
             vb_store_half(y, codes, 0)
             if count > 1:
                 vb_store_half(y + pitch, codes, 1)
-        elif count >= 4 and width == LANES:
+        elif pitch == LANES:
+            vb_store(y, codes)
+        else:
             vb_store_quarter(y, codes, 0)
             vb_store_quarter(y + pitch, codes, 1)
             vb_store_quarter(y + 2 * pitch, codes, 2)
             vb_store_quarter(y + 3 * pitch, codes, 3)
-        else:
-            vb_store(spill, codes)
-            for pixel in range(min(count, 4)):
-                copy_few(y + pixel * pitch, spill + pixel * LANES, width)
         sums += 4 * LANES
         y += step * pitch
         count -= step
-
-
-cdef inline void copy_few(char* target, const char* source, Py_ssize_t count) noexcept nogil:
-    """memcpy for less than a vector, without the call."""
-    while count >= 4:
-        memcpy(target, source, 4)
-        target += 4
-        source += 4
-        count -= 4
-    if count & 2:
-        memcpy(target, source, 2)
-    if count & 1:
-        target[count - 1] = source[count - 1]
 
 
 cdef inline void finish_either_width(Mode mode, const Stage* stage, const PanelNumbers* numbers,
@@ -163,8 +177,8 @@ cdef void finish_words(const Stage* stage, Py_ssize_t vectors, const char* sums,
     cdef vf values, zero = vf_splat(0), slope = vf_splat(stage.slope)
     cdef vf low = vf_splat(stage.real_low), high = vf_splat(stage.real_high)
     cdef Mode mode = stage.mode
-    cdef Py_ssize_t pixel, vector, pitch = stage.pixel_bytes, width = stage.width
-    cdef char spill[VECTOR_BYTES]
+    cdef Py_ssize_t pixel, vector, pitch = stage.pixel_bytes
+    cdef Py_ssize_t width = min(stage.channels, vectors * LANES)
     for pixel in range(count):
         for vector in range(vectors):
             values = vf_load(sums)
@@ -173,11 +187,11 @@ cdef void finish_words(const Stage* stage, Py_ssize_t vectors, const char* sums,
                 values = vf_select(vf_less(values, zero), values * slope, values)
             if mode != RAW:
                 values = clamp(values, low, high)
-            if width == LANES:
+            if width >= (vector + 1) * LANES:
                 vf_store(y + pixel * pitch + vector * VECTOR_BYTES, values)
             else:
-                vf_store(spill, values)
-                copy_few(y + pixel * pitch, spill, 4 * width)
+                vb_store_some(y + pixel * pitch + vector * VECTOR_BYTES, <vb>values, 0,
+                              4 * (width % LANES))
 
 
 cdef inline int64_t rescale_one(Mode rounding, const Rescale* numbers, Py_ssize_t lane,
@@ -201,7 +215,7 @@ cdef void finish_general(const Stage* stage, const GeneralNumbers* numbers, Py_s
     cdef int spare = 64 - rule.accumulator_bits
     cdef int64_t value, largest = INT64_MAX >> spare
     for pixel in range(count):
-        for lane in range(vectors * rule.width):
+        for lane in range(min(rule.channels, vectors * LANES)):
             value = sums[lane] + numbers.bias[lane]
             if rule.saturates:
                 value = max(min(value, largest), ~largest)

@@ -52,16 +52,15 @@ cdef inline void pack_words(const Matrices* shape, const uint8_t* source, int16_
     cdef Py_ssize_t k = 0, lane, vector
     cdef const uint8_t* row
     cdef int16_t* pairs
+    cdef vs words
     if shape.column_stride == 1 and width == lanes:
         while k + 1 < shape.depth:
             row = source + k * shape.depth_stride
             for vector in range(lanes // LANES):
                 lane = vector * LANES
-                vs_store(
-                    target + k * lanes + 2 * lane,
-                    <vs>vi_pair_bytes(row + lane, row + shape.depth_stride + lane, vb_splat(shape.flip))
-                    - vs_splat(shape.center),
-                )
+                words = <vs>vi_pair_bytes(row + lane, row + shape.depth_stride + lane)
+                words = (words ^ vs_splat(shape.flip)) - vs_splat(shape.center)
+                vs_store(target + k * lanes + 2 * lane, words)
             k += 2
     for k in range(k, shape.depth):
         row = source + k * shape.depth_stride

@@ -20,7 +20,7 @@ cdef struct Image:
     Py_ssize_t staged_width  # with the padding, and without columns that nothing reads
     Py_ssize_t staged_pixel_bytes
     Py_ssize_t row_step  # input rows from one staged row to the next
-    Py_ssize_t partner  # depthwise: input rows between the two words of a pair
+    Py_ssize_t partner  # depthwise: input rows between the elements that share a lane
     int flip
     int center
     int32_t padding  # four staged bytes of real zero
@@ -40,22 +40,26 @@ cdef inline void pad(char* target, int32_t padding, Py_ssize_t count) noexcept n
 
 cdef inline void convert(const Image* image, const char* source, char* target,
                          Py_ssize_t count) noexcept nogil:
-    """Stage `count` consecutive elements."""
-    cdef Py_ssize_t i = 0
+    """Stage `count` consecutive elements. A ragged last vector starts earlier instead."""
+    cdef Py_ssize_t i, start = 0
     cdef int flip = image.flip, center = image.center
     if image.staging == COPY:
         memcpy(target, source, count * image.element_bytes)
-    elif image.staging == FLIP:
-        while i + VECTOR_BYTES <= count:
+    elif image.staging == FLIP and count >= VECTOR_BYTES:
+        while start < count:
+            i = min(start, count - VECTOR_BYTES)
             vb_store(target + i, vb_load(source + i) ^ vb_splat(flip))
-            i += VECTOR_BYTES
-        for i in range(i, count):
+            start += VECTOR_BYTES
+    elif image.staging == FLIP:
+        for i in range(count):
             target[i] = source[i] ^ flip
-    else:
-        while i + 2 * LANES <= count:
+    elif count >= 2 * LANES:
+        while start < count:
+            i = min(start, count - 2 * LANES)
             vs_store(target + 2 * i, (vs_widen_bytes(source + i) ^ vs_splat(flip)) - vs_splat(center))
-            i += 2 * LANES
-        for i in range(i, count):
+            start += 2 * LANES
+    else:
+        for i in range(count):
             (<int16_t*>target)[i] = (<uint8_t>source[i] ^ flip) - center
 
 
@@ -90,82 +94,83 @@ cdef const char* stage_band(const Image* image, const char* x, Py_ssize_t top, P
     return scratch
 
 
-cdef inline vi load_channels(Staging staging, Py_ssize_t element_bytes, const char* upper,
-                             const char* lower, vb flip) noexcept nogil:
-    """One vector of a depthwise band: floats, or each channel's words from two rows."""
+cdef inline void stage_lanes(Staging staging, Py_ssize_t element_bytes, const char** rows, int flip,
+                             char* target) noexcept nogil:
+    """Two vectors of a depthwise band. A lane has one float, two rows' words or four rows' bytes."""
+    cdef Py_ssize_t half, lane
     cdef int16_t words[2 * LANES]
-    cdef Py_ssize_t lane
-    if staging == WIDEN:
-        return vi_pair_bytes(upper, lower, flip)
-    if element_bytes == 4:
-        return vi_load(upper)
-    for lane in range(LANES):
-        words[2 * lane] = (<const int16_t*>upper)[lane]
-        words[2 * lane + 1] = (<const int16_t*>lower)[lane]
-    return vi_load(words)
+    cdef vi lanes
+    for half in range(2):
+        if staging == FLIP:
+            lanes = vi_quad_bytes(rows, half) ^ <vi>vb_splat(flip)
+        elif staging == WIDEN:
+            lanes = vi_pair_bytes(rows[0] + half * LANES, rows[1] + half * LANES) ^ <vi>vs_splat(flip)
+        elif element_bytes == 4:
+            lanes = vi_load(rows[0] + half * VECTOR_BYTES)
+        else:
+            for lane in range(LANES):
+                words[2 * lane] = (<const int16_t*>rows[0])[half * LANES + lane]
+                words[2 * lane + 1] = (<const int16_t*>rows[1])[half * LANES + lane]
+            lanes = vi_load(words)
+        vi_store(target + half * VECTOR_BYTES, lanes)
 
 
-cdef inline void stage_rows(Staging staging, Py_ssize_t element_bytes, Py_ssize_t vectors,
-                            const Image* shared, const char* x, Py_ssize_t top, Py_ssize_t height,
+cdef inline void stage_rows(Staging staging, Py_ssize_t element_bytes, const Image* shared,
+                            const char* x, Py_ssize_t top, Py_ssize_t height,
                             char* target) noexcept nogil:
     cdef Image image = shared[0]  # a copy, which the stores below cannot alias
     cdef Py_ssize_t row = top * image.stride - image.top
     cdef Py_ssize_t last = row + (height - 1) * image.stride + image.span
-    cdef Py_ssize_t pitch = image.channels * element_bytes, half = LANES * element_bytes
     cdef Py_ssize_t left = min(image.left, image.staged_width)
     cdef Py_ssize_t inside = min(image.width, image.staged_width - left)
     cdef Py_ssize_t right = image.staged_width - left - inside
-    cdef Py_ssize_t upper_step, lower_step
-    cdef const char* upper
-    cdef const char* lower
-    cdef vb flip = vb_splat(image.flip)
+    # A pixel gives a panel's worth of elements. Narrower ones are staged as one unbroken row.
+    cdef Py_ssize_t elements = inside * min(image.channels, <Py_ssize_t>PANEL_LANES)
+    cdef Py_ssize_t step = max(image.channels, <Py_ssize_t>PANEL_LANES) * element_bytes
+    cdef Py_ssize_t i, source_row, rest = elements % PANEL_LANES
+    cdef const char* rows[4]
+    cdef Py_ssize_t steps[4]
+    cdef char tails[4][2 * VECTOR_BYTES]
     # One stored pixel of real zero stands for every row outside the image.
     cdef char outside[2 * VECTOR_BYTES]
-    cdef char upper_few[VECTOR_BYTES]
-    cdef char lower_few[VECTOR_BYTES]
-    if staging == WIDEN:
-        memset(outside, (image.padding ^ image.flip) & 255, sizeof(outside))
-    else:
-        pad(outside, image.padding, sizeof(outside))
-    memset(upper_few, 0, VECTOR_BYTES)
-    memset(lower_few, 0, VECTOR_BYTES)
+    cdef vi zero = vi_splat(image.padding)
+    if element_bytes == 1:
+        zero = <vi>vb_splat(image.padding ^ image.flip)
+    vi_store(outside, zero)
+    vi_store(outside + VECTOR_BYTES, zero)
     while row < last:
-        upper_step = pitch if 0 <= row < image.height else 0
-        lower_step = pitch if 0 <= row + image.partner < image.height else 0
-        upper = x + row * image.width * pitch if upper_step else <const char*>outside
-        lower = x + (row + image.partner) * image.width * pitch if lower_step else <const char*>outside
+        for i in range(4):
+            source_row = row + i * image.partner
+            steps[i] = step if 0 <= source_row < image.height else 0
+            rows[i] = x + source_row * row_bytes(&image) if steps[i] else <const char*>outside
         pad(target, image.padding, left * image.staged_pixel_bytes)
         target += left * image.staged_pixel_bytes
-        for _ in range(inside):
-            if vectors == 1 and image.channels < LANES:
-                copy_few(upper_few, upper, pitch)
-                copy_few(lower_few, lower, pitch)
-                vi_store(target, load_channels(staging, element_bytes, upper_few, lower_few, flip))
-            else:
-                vi_store(target, load_channels(staging, element_bytes, upper, lower, flip))
-            if vectors == 2:
-                vi_store(target + VECTOR_BYTES,
-                         load_channels(staging, element_bytes, upper + half, lower + half, flip))
-            upper += upper_step
-            lower += lower_step
-            target += image.staged_pixel_bytes
+        for _ in range(elements // PANEL_LANES):
+            stage_lanes(staging, element_bytes, rows, image.flip, target)
+            target += 2 * VECTOR_BYTES
+            for i in range(4):
+                rows[i] += steps[i]
+        if rest:
+            memset(tails, 0, sizeof(tails))
+            for i in range(4):
+                rows[i] = <const char*>memcpy(tails[i], rows[i], rest * element_bytes)
+            stage_lanes(staging, element_bytes, rows, image.flip, target)
+            target += 4 * rest
         pad(target, image.padding, right * image.staged_pixel_bytes)
         target += right * image.staged_pixel_bytes
         row += image.row_step
 
 
 cdef void stage_channels(const Image* image, const char* x, Py_ssize_t top, Py_ssize_t height,
-                         Py_ssize_t channel, Py_ssize_t vectors, char* scratch) noexcept nogil:
+                         Py_ssize_t channel, char* scratch) noexcept nogil:
     """The input of `height` output rows from `top` on, for one panel of a depthwise layer."""
     x += channel * image.element_bytes
-    # Constant arguments give each common case a loop of its own.
-    if image.staging == WIDEN and vectors == 2:
-        stage_rows(WIDEN, 1, 2, image, x, top, height, scratch)
+    # Constant arguments give each case a loop of its own.
+    if image.staging == FLIP:
+        stage_rows(FLIP, 1, image, x, top, height, scratch)
     elif image.staging == WIDEN:
-        stage_rows(WIDEN, 1, 1, image, x, top, height, scratch)
-    elif image.element_bytes == 4 and vectors == 2:
-        stage_rows(COPY, 4, 2, image, x, top, height, scratch)
+        stage_rows(WIDEN, 1, image, x, top, height, scratch)
     elif image.element_bytes == 4:
-        stage_rows(COPY, 4, 1, image, x, top, height, scratch)
+        stage_rows(COPY, 4, image, x, top, height, scratch)
     else:
-        stage_rows(COPY, 2, vectors, image, x, top, height, scratch)
+        stage_rows(COPY, 2, image, x, top, height, scratch)

@@ -1,8 +1,9 @@
 """The one form that convolutions, dense layers and matrix products take."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,8 @@ class Layer:
     filters_key: object
     window: Window = POINTWISE
     groups: int = 1
+    # How many neighbouring pixels of a depthwise layer count as one; see `cpu.products.abreast`.
+    abreast: int = 1
 
     @property
     def is_float(self) -> bool:
@@ -44,7 +47,7 @@ class Layer:
 
     @property
     def is_depthwise(self) -> bool:
-        return self.groups == self.channels == self.outputs
+        return self.groups == self.channels == self.outputs // self.abreast
 
     @property
     def saturates_pairs(self) -> bool:
@@ -97,6 +100,21 @@ def acts_as_int32(layer: Layer, finish: OutputStage) -> bool:
         return False
     bound = largest_sum(layer.filters(w)) + np.abs(bias.astype(np.float64)).max()
     return bool(bound < 2 ** (min(finish.accumulator_bits, 32) - 1))
+
+
+def for_channels(finish: Any, sources: np.ndarray) -> Any:
+    """An output stage whose channel i is channel `sources[i]` of `finish`."""
+
+    def spread(rescale: Any) -> Any:
+        if rescale is None:
+            return None
+        fields = {name: np.take(v, sources, mode="clip") for name, v in vars(rescale).items()}
+        return replace(rescale, **fields)
+
+    if not isinstance(finish, OutputStage):
+        return finish
+    negative = spread(finish.negative_rescale)
+    return replace(finish, rescale=spread(finish.rescale), negative_rescale=negative)
 
 
 def zero_point_of(kind: TensorType) -> int:

@@ -10,14 +10,14 @@ import numpy as np
 
 from quantref.arithmetic.dtypes import is_integer
 from quantref.graph import TensorType, Value
-from quantref.ops.formulas import OutputStage, Real
+from quantref.ops.formulas import Real
 from quantref.ops.indexing import Slice
 from quantref.ops.movement import BroadcastTo, Reshape, Transpose
 from quantref.ops.products import Conv2D, ConvTranspose2D, Dense, MatMul, Product
 from quantref.ops.step import Step
 from quantref.ops.window import Window
 from quantref.runtime.lowering.builder import BaseBuilder
-from quantref.runtime.lowering.layer import POINTWISE, Layer, ceil_div
+from quantref.runtime.lowering.layer import POINTWISE, Layer, ceil_div, for_channels
 
 
 def as_rows(step: Step) -> Layer:
@@ -136,7 +136,7 @@ def convolve_by_phases(
         y=spread,
         shape=(images, height, width, channels),
         outputs=len(sources),
-        finish=_for_channels(layer.finish, sources),
+        finish=for_channels(layer.finish, sources),
         as_filters=partial(_phase_filters, op=op, kernel=kernel),
         filters_key=op,
         window=Window(kernel, padding=padding),
@@ -160,18 +160,3 @@ def _phase_filters(w: np.ndarray, op: ConvTranspose2D, kernel: tuple[int, int]) 
     by_phase = dense.reshape(op.groups, -1, kernel[0], down, kernel[1], across, depth)
     flipped = by_phase[:, :, ::-1, :, ::-1]
     return flipped.transpose(0, 3, 5, 1, 2, 4, 6).reshape(-1, *kernel, depth)
-
-
-def _for_channels(finish: Any, sources: np.ndarray) -> Any:
-    """An output stage whose channel i is channel `sources[i]` of `finish`."""
-
-    def spread(rescale: Any) -> Any:
-        if rescale is None:
-            return None
-        fields = {name: np.take(v, sources, mode="clip") for name, v in vars(rescale).items()}
-        return replace(rescale, **fields)
-
-    if not isinstance(finish, OutputStage):
-        return finish
-    negative = spread(finish.negative_rescale)
-    return replace(finish, rescale=spread(finish.rescale), negative_rescale=negative)

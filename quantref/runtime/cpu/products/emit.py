@@ -9,6 +9,7 @@ from quantref.errors import require
 from quantref.graph import TensorType, Value
 from quantref.runtime.cpu.builder import Builder
 from quantref.runtime.cpu.products import output_stage, packing, schedule
+from quantref.runtime.cpu.products.abreast import fill_lanes
 from quantref.runtime.cpu.products.kind import Kind
 from quantref.runtime.cpu.products.method import Method, choose_method, study
 from quantref.runtime.cpu.products.output_stage import Mode
@@ -22,11 +23,12 @@ Operand = Value | np.ndarray
 def emit_layer(builder: Builder, layer: Layer) -> None:
     """Weights that are not constant are packed by a step of their own."""
     isa, w = builder.isa, layer.w.data
+    layer = fill_lanes(layer, isa.lanes)
     mode = output_stage.choose_mode(layer)
     panels = _panels(layer, isa.lanes)
     weights = _Weights(builder, layer)
     facts = None
-    if w is not None and not (layer.is_float or layer.is_depthwise):
+    if w is not None and not layer.is_float:
         facts = weights.derive("facts", lambda filters: study(layer, filters, isa))
     method = choose_method(layer, mode, facts, isa)
     packed, sums = weights.derive(method, lambda filters: _pack(builder, layer, method, filters))
@@ -115,7 +117,7 @@ def _pack(
     taps = (
         packing.winograd_taps(filters) if method.winograd else packing.as_taps(layer, filters, kind)
     )
-    parts = packing.byte_parts(taps, builder.isa.dot4_saturates) if kind == Kind.BYTES else None
+    parts = packing.byte_parts(taps, builder.isa.dot4_saturates) if kind.is_exact_bytes else None
     sums = np.zeros(len(filters), np.int64)
     if not layer.is_float:
         sums = filters.sum(axis=(1, 2, 3), dtype=np.int64)
@@ -154,6 +156,9 @@ def _panel_table(layer: Layer, method: Method, panels: Panels, packed: Packed) -
     table[:, 0] = panels.channels[:, 0]
     table[:, 1] = panels.vectors
     table[:, 2] = panels.groups * group_bytes
+    if method.kind.is_depthwise:
+        # Staging takes two vectors of channels, so for a narrow last panel it starts earlier.
+        table[:, 2] = 4 * np.maximum(table[:, 0] - max(layer.channels - 2 * panels.lanes, 0), 0)
     if packed.taps is not None:
         table[:, 3] = np.cumsum(counts) - counts
     table[:, 4] = counts // 16 if method.winograd else counts
@@ -182,13 +187,12 @@ def _call(
     )
     taps = schedule.tap_offsets(layer, method, image).astype(np.int32)
     pixels = schedule.pixel_offsets(layer, method, image, bands.height, isa.lanes)
-    group_outputs = layer.outputs if layer.is_depthwise else layer.outputs // layer.groups
     kernels = isa.convolution
     kernel = kernels.depthwise if method.kind.is_depthwise else kernels.direct
     builder.call(
         (kernels.winograd if method.winograd else kernel)(
             image=vars(image),
-            stage=output_stage.stage_fields(layer, mode, min(isa.lanes, group_outputs)),
+            stage=output_stage.stage_fields(layer, mode),
             kind=method.kind,
             out_height=layer.out_size[0],
             out_width=layer.out_size[1],
@@ -197,6 +201,7 @@ def _call(
             panels=len(panels),
             splits=bands.splits,
             image_weights=image_weights,
+            prefetch_step=schedule.prefetch_step(layer, method, bands.height, isa),
             work_bytes=work_bytes,
         ),
         [

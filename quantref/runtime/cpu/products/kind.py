@@ -14,6 +14,7 @@ class Kind(IntEnum):
     SATURATING_BYTES = 3
     DEPTHWISE_FLOATS = 4
     DEPTHWISE_WORDS = 5
+    DEPTHWISE_BYTES = 6
 
     @property
     def dtype(self) -> np.dtype:
@@ -24,4 +25,13 @@ class Kind(IntEnum):
 
     @property
     def is_depthwise(self) -> bool:
-        return self in (Kind.DEPTHWISE_FLOATS, Kind.DEPTHWISE_WORDS)
+        return self >= Kind.DEPTHWISE_FLOATS
+
+    @property
+    def is_exact_bytes(self) -> bool:
+        return self in (Kind.BYTES, Kind.DEPTHWISE_BYTES)
+
+    @property
+    def rows_in_tap(self) -> int:
+        """The elements of a depthwise tap come from as many rows."""
+        return 4 // self.dtype.itemsize if self.is_depthwise else 1

@@ -35,7 +35,7 @@ def study(layer: Layer, filters: np.ndarray, isa: InstructionSet) -> WeightFacts
     width = min(2 * isa.lanes, len(filters))
     panels = filters[: len(filters) // width * width].reshape(-1, width, *filters.shape[1:])
     some = panels[:: ceil_div(len(panels), 4)].reshape(-1, *filters.shape[1:])
-    parts = byte_parts(as_taps(layer, some, Kind.BYTES), isa.dot4_saturates)
+    parts = byte_parts(as_taps(layer, some, _bytes_kind(layer)), isa.dot4_saturates)
     repeats = parts.reshape(-1, width, parts.shape[1]).max(axis=1).mean()
     # Sums wrap on the way without harm, so only four times the final one has to fit.
     fits = layer.window.kernel == (3, 3) and 4 * largest_sum(filters) < 2**31
@@ -47,24 +47,36 @@ def choose_method(
 ) -> Method:
     if layer.saturates_pairs:
         return Method(Kind.SATURATING_BYTES)
-    if layer.is_depthwise:
-        return Method(Kind.DEPTHWISE_FLOATS if layer.is_float else Kind.DEPTHWISE_WORDS)
     plain = Kind.FLOATS if layer.is_float else Kind.WORDS
+    if layer.is_depthwise:
+        plain = Kind.DEPTHWISE_FLOATS if layer.is_float else Kind.DEPTHWISE_WORDS
     costs = {Method(plain): _direct_cost(layer, plain, 1)}
     has_bytes = facts is not None and is_byte(layer.x.type.dtype)
     if facts is not None and has_bytes:
-        cost = facts.byte_repeats * _direct_cost(layer, Kind.BYTES, isa.dot4_cost)
-        costs[Method(Kind.BYTES)] = cost
+        cost = facts.byte_repeats * _direct_cost(layer, _bytes_kind(layer), isa.dot4_cost)
+        costs[Method(_bytes_kind(layer))] = cost
     window = layer.window
     is_3x3 = (window.kernel, window.strides, window.dilations) == ((3, 3), (1, 1), (1, 1))
     is_exact = layer.is_float or (facts is not None and has_bytes and facts.fits_winograd)
-    if is_3x3 and layer.groups == 1 and is_exact and mode != Mode.GENERAL:
+    if (
+        is_3x3
+        and layer.groups == 1
+        and not layer.is_depthwise
+        and is_exact
+        and mode != Mode.GENERAL
+    ):
         costs[Method(plain, winograd=True)] = _winograd_cost(layer, plain, isa.lanes)
     return min(costs, key=costs.__getitem__)
 
 
+def _bytes_kind(layer: Layer) -> Kind:
+    return Kind.DEPTHWISE_BYTES if layer.is_depthwise else Kind.BYTES
+
+
 def _direct_cost(layer: Layer, kind: Kind, tap_cost: float) -> float:
     taps = layer.runs[0] * layer.runs[1] * taps_per_run(layer, kind)
+    if kind.is_depthwise:
+        taps = ceil_div(layer.window.kernel[0], kind.rows_in_tap) * layer.window.kernel[1]
     return taps * (layer.pixels * tap_cost + _WEIGHT_FETCH)
 
 

@@ -62,14 +62,14 @@ def _normalized(rescale: FixedRescale) -> FixedRescale:
     return FixedRescale(*scaled, rescale.shift + up)
 
 
-def stage_fields(layer: Layer, mode: Mode, width: int) -> dict[str, Any]:
+def stage_fields(layer: Layer, mode: Mode) -> dict[str, Any]:
     """The `Stage` struct."""
     element_bytes = layer.y.type.dtype.itemsize
     fields = {
         "mode": mode,
         "element_bytes": element_bytes,
         "pixel_bytes": element_bytes * layer.outputs,
-        "width": width,
+        "channels": layer.outputs if layer.is_depthwise else layer.outputs // layer.groups,
         "real_low": -math.inf,
         "real_high": math.inf,
         "slope": 1,

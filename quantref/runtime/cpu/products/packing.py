@@ -30,12 +30,12 @@ class Panels:
 
 @lru_cache(256)
 def divide_channels(outputs: int, groups: int, lanes: int) -> Panels:
-    """A last panel that would be ragged starts earlier instead, so that every store is whole."""
+    """A last panel that would be ragged starts earlier instead, if the channels reach that far."""
     size = outputs // groups
     starts = [(start, 2) for start in range(0, size - 2 * lanes + 1, 2 * lanes)]
     rest = size % (2 * lanes)
     if rest > lanes:
-        starts += [(size - 2 * lanes, 2)] if starts else [(0, 1), (size - lanes, 1)]
+        starts.append((max(size - 2 * lanes, 0), 2))
     elif rest:
         starts.append((max(size - lanes, 0), 1))
     first, vectors = np.tile(np.array(starts).T, groups)
@@ -58,7 +58,7 @@ def as_taps(layer: Layer, filters: np.ndarray, kind: Kind) -> np.ndarray:
     outputs, rows, columns, _ = filters.shape
     group = 4 // kind.dtype.itemsize
     if kind.is_depthwise:
-        # A tap's words come from two rows.
+        # A tap's elements come from successive rows.
         runs = _padded(filters.reshape(outputs, rows, columns).swapaxes(1, 2), group)
         return runs.reshape(outputs, columns, -1, group).swapaxes(1, 2).reshape(outputs, -1, group)
     runs = filters.reshape(outputs, layer.runs[0] * layer.runs[1], -1)

@@ -62,7 +62,7 @@ def staged_zero(layer: Layer, kind: Kind, isa: InstructionSet) -> tuple[int, int
     flip = 128 if dtype == np.int8 else 0
     if kind == Kind.WORDS:
         return flip, zero_point + flip, 0
-    if kind == Kind.BYTES and isa.dot4_is_signed:
+    if kind.is_exact_bytes and isa.dot4_is_signed:
         return flip ^ 128, 0, zero_point + flip - 128
     return flip, 0, zero_point + flip
 
@@ -72,14 +72,14 @@ def describe_image(layer: Layer, method: Method, isa: InstructionSet) -> Image:
     _, height, width, channels = layer.shape
     (top, bottom), (left, right) = window.pads(height, width)
     stride, dilation = window.strides[0], window.dilations[0]
-    rows_in_tap = 2 if kind == Kind.DEPTHWISE_WORDS else 1
+    rows_in_tap = kind.rows_in_tap
     span = (ceil_div(window.kernel[0], rows_in_tap) - 1) * rows_in_tap * dilation + 1
     row_step = math.gcd(stride, rows_in_tap * dilation if span > 1 else 0)
     out_width = round_up(layer.out_size[1], 2 if method.winograd else 1)
-    staged_width = (out_width - 1) * window.strides[1] + window.span(1)
+    staged_width = (out_width - 1) * window.strides[1] + window.span(1) + layer.abreast - 1
     pixel_bytes = channels * kind.dtype.itemsize
     if kind.is_depthwise:
-        pixel_bytes = 4 * isa.lanes * (2 if channels >= 2 * isa.lanes else 1)
+        pixel_bytes = 4 * min(channels, 2 * isa.lanes)
     flip, center, zero = staged_zero(layer, kind, isa)
     staging = Staging.COPY
     if is_byte(layer.x.type.dtype):
@@ -113,7 +113,7 @@ def tap_offsets(layer: Layer, method: Method, image: Image) -> np.ndarray:
     kind, window = method.kind, layer.window
     if method.winograd:
         return 4 * np.arange(ceil_div(image.staged_pixel_bytes, 4))
-    row_gap = window.dilations[0] * (2 if kind == Kind.DEPTHWISE_WORDS else 1)
+    row_gap = window.dilations[0] * kind.rows_in_tap
     rows = np.arange(0, image.span, row_gap) // image.row_step * image.pitch
     column_count = window.kernel[1] if kind.is_depthwise else layer.runs[1]
     columns = np.arange(column_count) * window.dilations[1] * image.staged_pixel_bytes
@@ -141,7 +141,7 @@ def divide_rows(
     out_height, out_width = layer.out_size
     row_bytes = image.pitch * image.stride // image.row_step
     # Whole tiles, where rows are single pixels.
-    multiple = 2 if method.winograd else 6 if out_width == 1 else 1
+    multiple = 2 if method.winograd else 24 if out_width == 1 else 1
     if method.kind.is_depthwise:
         halo = image.band_bytes(1) - row_bytes
         height = max((_NEAR_BYTES - halo) // row_bytes, 2 * ceil_div(halo, row_bytes))
@@ -165,6 +165,14 @@ def divide_rows(
     return Bands(height, ceil_div(out_height, height), splits)
 
 
+def prefetch_step(layer: Layer, method: Method, rows: int, isa: InstructionSet) -> int:
+    """The pace at which the tiles of one panel, all together, ask for the next panel's weights."""
+    pixels = rows * layer.out_size[1]
+    if method.winograd:
+        pixels = min(pixels // 4, 24)
+    return min(ceil_div(8 * isa.lanes, max(pixels // isa.tile_rows, 1)), 64)
+
+
 def pixel_offsets(layer: Layer, method: Method, image: Image, rows: int, lanes: int) -> np.ndarray:
     """Where each pixel of a band lies in the staged input, or each Winograd patch, in bytes."""
     out_width = layer.out_size[1]
@@ -184,7 +192,7 @@ def scratch_fields(
     staged = 0 if image.staging == Staging.IN_PLACE else image.band_bytes(rows) + slack
     if not method.winograd:
         work = round_up(staged, 64)
-        return work, work + 3 * 48 * panel_bytes + slack  # CHUNK sums in int64, and in int32
+        return work, work + 3 * 64 * panel_bytes + slack  # LAST_CHUNK sums in int64, and in int32
     across = ceil_div(layer.out_size[1], 2)
     sums = 16 * (24 * panel_bytes + 64) + 4 * across * panel_bytes + slack
     work = round_up(max(staged, sums), 64)
