@@ -1,9 +1,11 @@
 """The 32-bit fixed-point functions of gemmlowp, which TFLite's kernels are built on.
 
 Qm.n has m integer and n fractional bits, with m + n = 31. Values are held in int64 arrays.
+Where a function takes `point`, 15 gives its 16-bit form, in which m + n = 15.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,13 +14,13 @@ from numpy.typing import ArrayLike
 ONE = 2**31 - 1
 
 
-def _constant(real: float, integer_bits: int = 0) -> int:
-    return round(real * 2 ** (31 - integer_bits))
+def _constant(real: float, integer_bits: int = 0, point: int = 31) -> int:
+    return round(real * 2 ** (point - integer_bits))
 
 
-def multiply(a: np.ndarray, b: np.ndarray | int) -> np.ndarray:
+def multiply(a: np.ndarray, b: np.ndarray | int, point: int = 31) -> np.ndarray:
     """The product, with ties upward. Its integer bits are those of both factors together."""
-    return (a * b + 2**30) >> 31
+    return (a * b + 2 ** (point - 1)) >> point
 
 
 def shift_right(values: np.ndarray, bits: np.ndarray | int) -> np.ndarray:
@@ -27,9 +29,9 @@ def shift_right(values: np.ndarray, bits: np.ndarray | int) -> np.ndarray:
     return (values + half - ((values < 0) & (half > 0))) >> bits
 
 
-def shift_left(values: np.ndarray, bits: np.ndarray | int) -> np.ndarray:
+def shift_left(values: np.ndarray, bits: np.ndarray | int, point: int = 31) -> np.ndarray:
     """`values * 2**bits`, saturated."""
-    return np.minimum(np.maximum(values << bits, -(2**31)), ONE)
+    return np.minimum(np.maximum(values << bits, -(2**point)), 2**point - 1)
 
 
 def bit_length(values: ArrayLike) -> np.ndarray:
@@ -37,42 +39,44 @@ def bit_length(values: ArrayLike) -> np.ndarray:
     return np.frexp(np.asarray(values, np.float64))[1].astype(np.int64)
 
 
-def exp_of_negative(values: np.ndarray, integer_bits: int) -> np.ndarray:
-    """`exp(x)` in Q0.31, for `x <= 0` with at most five integer bits."""
-    fraction_bits = 31 - integer_bits
+def exp_of_negative(values: np.ndarray, integer_bits: int, point: int = 31) -> np.ndarray:
+    """`exp(x)` in Q0.31, for `x <= 0`."""
+    times, constant = partial(multiply, point=point), partial(_constant, point=point)
+    fraction_bits, one = point - integer_bits, 2**point - 1
     quarter = 1 << (fraction_bits - 2)
     # x = remainder - quarters, where the remainder lies in [-1/4, 0).
     remainder = (values & (quarter - 1)) - quarter
     quarters = remainder - values
 
     # A Taylor series of the fourth order around -1/8.
-    x = (remainder << integer_bits) + _constant(1 / 8)
-    square = multiply(x, x)
-    cubic_and_quartic = multiply(square, x) + shift_right(multiply(square, square), 2)
-    series = x + shift_right(multiply(cubic_and_quartic, _constant(1 / 3)) + square, 1)
-    centre = _constant(math.exp(-1 / 8))
-    result = centre + multiply(series, centre)
+    x = (remainder << integer_bits) + constant(1 / 8)
+    square = times(x, x)
+    cubic_and_quartic = times(square, x) + shift_right(times(square, square), 2)
+    series = x + shift_right(times(cubic_and_quartic, constant(1 / 3)) + square, 1)
+    centre = constant(math.exp(-1 / 8))
+    result = np.minimum(centre + times(series, centre), one)
 
     for power in range(-2, integer_bits):
-        factor = _constant(math.exp(-(2.0**power)))
+        factor = constant(math.exp(-(2.0**power)))
         is_set = quarters & (1 << (fraction_bits + power))
-        result = np.where(is_set, multiply(result, factor), result)
-    return np.where(values == 0, ONE, result)
+        result = np.where(is_set, times(result, factor), result)
+    return np.where(values == 0, one, result)
 
 
-def _two_over_one_plus(x: np.ndarray) -> np.ndarray:
+def _two_over_one_plus(x: np.ndarray, point: int = 31) -> np.ndarray:
     """`2 / (1 + x)` in Q2.29, for x in Q0.31, by three Newton steps."""
-    half_denominator = (x + ONE + 1) >> 1
-    estimate = _constant(48 / 17, 2) + multiply(half_denominator, _constant(-32 / 17, 2))
+    times, constant = partial(multiply, point=point), partial(_constant, point=point)
+    half_denominator = (x + 2**point) >> 1
+    estimate = constant(48 / 17, 2) + times(half_denominator, constant(-32 / 17, 2))
     for _ in range(3):
-        error = _constant(1, 2) - multiply(half_denominator, estimate)
-        estimate = estimate + shift_left(multiply(estimate, error), 2)
+        error = constant(1, 2) - times(half_denominator, estimate)
+        estimate = estimate + shift_left(times(estimate, error), 2, point)
     return estimate
 
 
-def one_over_one_plus(x: np.ndarray) -> np.ndarray:
+def one_over_one_plus(x: np.ndarray, point: int = 31) -> np.ndarray:
     """`1 / (1 + x)`, both in Q0.31."""
-    return shift_left(_two_over_one_plus(x), 1)
+    return shift_left(_two_over_one_plus(x, point), 1, point)
 
 
 def reciprocal(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -82,17 +86,19 @@ def reciprocal(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return one_over_one_plus(normalized - 2**31), exponent
 
 
-def logistic(values: np.ndarray, integer_bits: int) -> np.ndarray:
+def logistic(values: np.ndarray, integer_bits: int, point: int = 31) -> np.ndarray:
     """`1 / (1 + exp(-x))` in Q0.31."""
-    upper = one_over_one_plus(exp_of_negative(-np.abs(values), integer_bits))
-    return np.where(values == 0, 2**30, np.where(values > 0, upper, ONE - upper))
+    upper = one_over_one_plus(exp_of_negative(-np.abs(values), integer_bits, point), point)
+    lower = 2**point - 1 - upper
+    return np.where(values == 0, 2 ** (point - 1), np.where(values > 0, upper, lower))
 
 
-def tanh(values: np.ndarray, integer_bits: int) -> np.ndarray:
-    """`tanh(x)` in Q0.31, for x with at most four integer bits."""
+def tanh(values: np.ndarray, integer_bits: int, point: int = 31) -> np.ndarray:
+    """`tanh(x)` in Q0.31."""
     # One more integer bit doubles the value.
-    doubled = exp_of_negative(-np.abs(values), integer_bits + 1)
-    return np.sign(values) * shift_left(_two_over_one_plus(doubled) - _constant(1, 2), 2)
+    doubled = exp_of_negative(-np.abs(values), integer_bits + 1, point)
+    magnitude = _two_over_one_plus(doubled, point) - _constant(1, 2, point)
+    return np.sign(values) * shift_left(magnitude, 2, point)
 
 
 def scale(values: np.ndarray, mantissa: np.ndarray, exponent: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from quantref.arithmetic.dtypes import is_float, is_integer
+from quantref.arithmetic.rescale import round_away
 from quantref.errors import require
 from quantref.graph import Operator, TensorType
 from quantref.graph.dims import normalize_axis, unify, with_dim
@@ -38,6 +39,40 @@ class DynamicQuantize(Operator):
         scale = (high - low) / np.float32(255) if high > low else np.float32(1)
         zero_point = np.rint(np.clip(-low / scale, 0, 255))
         return np.clip(np.rint(x / scale) + zero_point, 0, 255), scale, zero_point
+
+
+@operator
+class QuantizeRows(Operator):
+    """int8 codes that span each row's own range, then the rows' scales and int32 zero points.
+
+    A row covers the axes from `axis` on, which have a length of 1 in the last two outputs.
+    """
+
+    asymmetric: bool = False
+    axis: int = -1
+
+    def infer(self, x: TensorType) -> tuple[TensorType, ...]:
+        require(x.dtype == np.float32, "the input must hold float32")
+        axis = normalize_axis(self.axis, x.rank)
+        rows = (*x.shape[:axis], *[1] * (x.rank - axis))
+        return TensorType(x.shape, np.int8), TensorType(rows), TensorType(rows, np.int32)
+
+    def compute(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
+        axes = tuple(range(self.axis % x.ndim, x.ndim))
+        low, high = x.min(axes, keepdims=True, initial=0), x.max(axes, keepdims=True, initial=0)
+        if self.asymmetric:
+            step = np.where(low == high, 1, (high - low).astype(np.float64) / 255)
+            zero_points = np.where(low == high, 0, round_away(-128 - low / step))
+            scales = step.astype(np.float32)
+            steps = x * (1 / scales)
+        else:
+            bound = np.where(low == high, 127, np.maximum(-low, high))
+            scales, zero_points = bound / 127, np.zeros(bound.shape)
+            steps = x * (127 / bound)
+        # Adding the half in float32 is how LiteRT rounds here.
+        codes = np.trunc(steps + np.copysign(np.float32(0.5), steps)) + zero_points
+        codes = np.clip(np.nan_to_num(codes), -128 if self.asymmetric else -127, 127)
+        return codes.astype(np.int8), scales, np.nan_to_num(zero_points).astype(np.int32)
 
 
 @operator

@@ -19,6 +19,15 @@ class NonZero(Operator):
         return np.argwhere(x).T
 
 
+def overlaps(low: np.ndarray, high: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
+    """The intersection over the union of one box and each of others, all given by two corners."""
+    shared = np.maximum(np.minimum(high, highs) - np.maximum(low, lows), 0)
+    common, own, others = (
+        sides[..., 0] * sides[..., 1] for sides in (shared, high - low, highs - lows)
+    )
+    return common / (own + others - common)
+
+
 @operator
 class SelectBoxes(Operator):
     """Non-maximum suppression for each image and class: rows of (image, class, box), best first.
@@ -45,10 +54,9 @@ class SelectBoxes(Operator):
         if self.centered:
             first, second = first - second / 2, first + second / 2
         lows, highs = np.minimum(first, second), np.maximum(first, second)
-        areas = (highs - lows).prod(-1)
         rows = []
         for image, kind in np.argwhere((scores > min_score).any(-1)):
-            low, high, area = lows[image], highs[image], areas[image]
+            low, high = lows[image], highs[image]
             left = np.argsort(-scores[image, kind], kind="stable")
             left = left[scores[image, kind, left] > min_score]
             for _ in range(min(most, len(left))):
@@ -56,7 +64,6 @@ class SelectBoxes(Operator):
                     break
                 best, left = left[0], left[1:]
                 rows.append((image, kind, best))
-                sides = np.minimum(high[best], high[left]) - np.maximum(low[best], low[left])
-                shared = np.maximum(sides, 0).prod(-1)
-                left = left[~(shared / (area[best] + area[left] - shared) > max_overlap)]
+                shared = overlaps(low[best], high[best], low[left], high[left])
+                left = left[~(shared > max_overlap)]
         return np.array(rows, np.int64).reshape(-1, 3)

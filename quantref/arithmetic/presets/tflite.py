@@ -65,6 +65,11 @@ _LITERT = {
     **rules("Concatenate", "concatenate", "uint8"),
     **rules("Resize2D", "resize-q10", "int8 int16"),
     **only("Resize2D", "resize-float", "uint8"),
+    **only("Conv2D DepthwiseConv2D Dense MatMul", "hybrid", "float32,int8"),
+    **only("Conv2D Dense", "hybrid", "float32,int4"),
+    **rules("Lstm", Rule("fixed-lstm", derivation=Derivation.FLOAT32), "int8"),
+    "Lstm:float32": Rule("hybrid-lstm"),
+    **only("DetectBoxes", "real", "uint8,uint8,uint8"),
 }
 
 _SIGNED_PAIRS = "int8,int8 int16,int16"
@@ -107,6 +112,7 @@ MICRO_RULES = {
     **rules("L2Normalize", "l2-normalize", "int8"),
     **rules("Concatenate", "concatenate"),
     **rules("Resize2D", "resize-q10", "int8"),
+    **rules("Lstm", "table-lstm", "int8 int16"),
 }
 
 _BYTES = "int8,int8 uint8,uint8"
@@ -134,6 +140,8 @@ _XNNPACK = {
     ),
     "Sum:int16": Rule("sum"),
     "Tanh:int16": Rule("wide-sigmoid"),
+    # XNNPACK quantizes the inputs of hybrid layers in ways of its own, which are not reproduced.
+    **{key: Rule() for key, rule in _LITERT.items() if rule.formula == "hybrid"},
     # XNNPACK itself.
     **rules(
         f"{CONVOLUTIONS} Dense",

@@ -125,6 +125,10 @@ class Written:
     outputs: Sequence[Value] = ()  # the node's, unless given
     intermediates: Sequence[Value] = ()
     custom_options: bytes = b""
+    # The axis along which the weights must list a scale for each channel, even if all are one.
+    scales_along: int | None = None
+    # The inputs that the builtin overwrites, each with the node's output that it then holds.
+    updates: Mapping[Value, Value] = field(default_factory=dict)
 
 
 class Reader(NamedTuple):

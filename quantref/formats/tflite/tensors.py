@@ -78,3 +78,11 @@ def write_tensor(value: Value, dims: Sequence[int]) -> Tensor:
             nibbles = np.pad(tensor.data & 15, (0, tensor.data.size % 2))
             tensor.data = nibbles[0::2] | nibbles[1::2] << 4
     return tensor
+
+
+def spread_scales(tensor: Tensor, axis: int) -> None:
+    """Repeat a lone scale and zero point for each index along `axis`."""
+    if tensor.scale is not None and tensor.zero_point is not None and tensor.scale.size == 1:
+        tensor.scale = tensor.scale.repeat(tensor.shape[axis])
+        tensor.zero_point = tensor.zero_point.repeat(tensor.shape[axis])
+        tensor.quantized_dimension = axis

@@ -186,7 +186,7 @@ def _check_weights(name: str, x: TensorType, w: TensorType) -> None:
         return
     is_signed = w.dtype.name in ("int8", "int4")
     expressible(w.dtype == x.dtype or (is_signed and x.dtype != np.uint8), f"{name} of {x} and {w}")
-    if name == "BATCH_MATMUL" or x.dtype == np.uint8:
+    if (name == "BATCH_MATMUL" and x.quant) or x.dtype == np.uint8:
         expressible(w.quant.axis is None, f"{x.dtype} {name} with scales by channel")
     else:
         expressible(not w.quant.zero_point.any(), f"{name} whose {w.dtype} weights are asymmetric")

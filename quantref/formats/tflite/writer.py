@@ -11,9 +11,9 @@ from quantref.formats.tflite.builtins import READERS, written
 from quantref.formats.tflite.encode import encode
 from quantref.formats.tflite.kept import USER_METADATA, USER_METADATA_VERSION, Origin
 from quantref.formats.tflite.lowering import lower
-from quantref.formats.tflite.mapping import Inexpressible, Written
+from quantref.formats.tflite.mapping import Inexpressible, Written, expressible
 from quantref.formats.tflite.records import ABSENT, Model, Operation, Signature, Subgraph
-from quantref.formats.tflite.tensors import write_tensor
+from quantref.formats.tflite.tensors import spread_scales, write_tensor
 from quantref.formats.tflite.versions import version_of
 from quantref.graph import Graph, Node, Value
 from quantref.passes import specialize
@@ -94,6 +94,9 @@ class _SubgraphWriter:
         self._sized = sized
         self._result = Subgraph(graph.name, [], [], [], [])
         self._indices: dict[Value, int] = {}
+        # What each variable tensor holds by now, and the values that live in one.
+        self._contents: dict[int, Value] = {}
+        self._in_place: set[Value] = set()
 
     def subgraph(self) -> Subgraph:
         graph, result = self._graph, self._result
@@ -101,17 +104,36 @@ class _SubgraphWriter:
         for state in graph.states:
             [index] = self._tensors([state.variable])
             result.tensors[index].is_variable = True
+            self._contents[index] = state.variable
         refusals: Counter[str] = Counter()
         for node in graph.nodes:
             try:
-                result.operations.append(self._operation(node, written(node)))
+                form = written(node)
+                result.operations.append(self._operation(node, form))
+                if form.scales_along is not None:
+                    weights = result.tensors[result.operations[-1].inputs[1]]
+                    spread_scales(weights, form.scales_along)
+                self._overwrite(form)
             except Inexpressible as error:
                 refusals[str(error)] += 1
+        for state in graph.states:
+            if not refusals and self._contents[self._indices[state.variable]] is not state.update:
+                refusals["TFLite has no state but an LSTM's"] += 1
+        if not self._in_place.isdisjoint(graph.outputs):
+            refusals["TFLite has no output that is an LSTM's state"] += 1
         if refusals:
             listed = "; ".join(f"{reason} ({count} nodes)" for reason, count in refusals.items())
             raise QuantrefError(f"cannot write this graph as .tflite: {listed}")
         result.outputs = self._tensors(graph.outputs)
         return result
+
+    def _overwrite(self, form: Written) -> None:
+        for old, new in form.updates.items():
+            index = self._indices[old]
+            expressible(index in self._contents, "LSTM whose state is not the graph's")
+            self._indices[new] = index
+            self._contents[index] = new
+            self._in_place.update((old, new))
 
     def _operation(self, node: Node, form: Written) -> Operation:
         name, _, custom_name = form.name.partition(" ")
@@ -131,6 +153,8 @@ class _SubgraphWriter:
         return [ABSENT if value is None else self._index(value, owner) for value in values]
 
     def _index(self, value: Value, owner: str) -> int:
+        holder = self._contents.get(self._indices.get(value, ABSENT), value)
+        expressible(holder is value, "way to read an LSTM's state once it is overwritten")
         if value not in self._indices:
             kind = value.type if value.type.is_static else self._sized.get(value.name, value).type
             tensor = write_tensor(value, [dim if isinstance(dim, int) else 1 for dim in kind.shape])

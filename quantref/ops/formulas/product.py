@@ -37,7 +37,7 @@ class OutputStage(Numbers):
         assert isinstance(node.op, Product)
         # float64 holds these sums exactly, and multiplies through BLAS.
         sums = node.op.accumulate(
-            _centered(x, node.inputs[0].type), _centered(w, node.inputs[1].type)
+            centered(x, node.inputs[0].type), centered(w, node.inputs[1].type)
         ).astype(np.int64)
         if bias is not None:
             sums += bias
@@ -74,7 +74,7 @@ class FloatOutput(Numbers):
         return np.clip(codes, stage.low, stage.high)
 
 
-def _centered(codes: np.ndarray, kind: TensorType) -> np.ndarray:
+def centered(codes: np.ndarray, kind: TensorType) -> np.ndarray:
     return codes.astype(np.float64) - kind.params.along(codes.shape)[1]
 
 

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from quantref.formats.tflite.builtins import (  # noqa: F401
+    detection,
     elementwise,
     images,
     products,
+    recurrent,
     reductions,
     shapes,
     slices,

@@ -31,7 +31,7 @@ from quantref.ops.products import Conv2D, ConvTranspose2D, Dense, MatMul
 _TRANSPOSED = {"strides": STRIDES, "padding": PADDING, "activation": ACTIVATION}
 _CONVOLUTION = _TRANSPOSED | {"dilations": pair("DilationHFactor", "DilationWFactor")}
 _ASYMMETRIC = option("AsymmetricQuantizeInputs")
-_DENSE = {"activation": ACTIVATION}
+_DENSE = {"activation": ACTIVATION, "asymmetric_inputs": _ASYMMETRIC}
 
 # Between [1, height, width, outputs] and [outputs, height, width, 1], either way.
 _SWAP_DEPTHWISE = Transpose((3, 1, 2, 0))
@@ -81,10 +81,14 @@ def _write_convolution(node: Node) -> Written:
     bias = _written_bias(x, w, given[0] if given else _zero_bias(x, w))
     # The depthwise kernel reads any bias under int16 activations as int64.
     is_narrow = x.type.dtype == np.int16 and bias.type.dtype == np.int32
+    # With groups, hybrid kernels read a scale for each channel without asking how many there are.
+    is_hybrid = x.type.quant is None and w.type.quant is not None
     if op.is_depthwise(w.type) and w.data is not None and not is_narrow:
         options["DepthMultiplier"] = w.type.dims[0] // op.groups
-        return Written("DEPTHWISE_CONV_2D", [x, _view(_SWAP_DEPTHWISE, w), bias], options)
-    return Written("CONV_2D", [x, w, bias], options | _bias_options(x, bias))
+        inputs = [x, _view(_SWAP_DEPTHWISE, w), bias]
+        return Written("DEPTHWISE_CONV_2D", inputs, options, scales_along=3 if is_hybrid else None)
+    axis = 0 if is_hybrid and op.groups > 1 else None
+    return Written("CONV_2D", [x, w, bias], options | _bias_options(x, bias), scales_along=axis)
 
 
 def _zero_bias(x: Value, w: Value) -> Value:
@@ -157,4 +161,5 @@ builtin(
     inputs=2,
     transpose_a=option("AdjX"),
     transpose_b=option("AdjY"),
+    asymmetric_inputs=_ASYMMETRIC,
 )
