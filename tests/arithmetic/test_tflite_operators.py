@@ -21,11 +21,17 @@ from tests.support.runtimes import open_runtime
 CASES = int(os.environ.get("QUANTREF_CASES", "2"))
 RUNTIMES = ("litert", "tflite-micro", "xnnpack")
 
+
+def is_tested_with_files(key, rule):
+    """tests/formats/tflite holds these rules to the runtimes."""
+    return rule.formula == "hybrid" or key.startswith(("Lstm", "DetectBoxes"))
+
+
 ENTRIES = [
     (preset, key)
     for preset in RUNTIMES
     for key, rule in PRESETS[preset].rules.items()
-    if rule.verified
+    if rule.verified and not is_tested_with_files(key, rule)
 ]
 
 

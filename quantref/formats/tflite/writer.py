@@ -15,7 +15,7 @@ from quantref.formats.tflite.mapping import Inexpressible, Written, expressible
 from quantref.formats.tflite.records import ABSENT, Model, Operation, Signature, Subgraph
 from quantref.formats.tflite.tensors import spread_scales, write_tensor
 from quantref.formats.tflite.versions import version_of
-from quantref.graph import Graph, Node, Value
+from quantref.graph import Graph, Value
 from quantref.passes import specialize
 
 # Offsets by tensor index, which mean nothing once the tensors are numbered anew.
@@ -88,6 +88,26 @@ def _default_dims(graph: Graph, origin: Origin) -> dict[str, Value]:
     raise QuantrefError(f"found no size for the symbolic dimensions; give them one ({reason})")
 
 
+def _forms(graph: Graph) -> list[Written]:
+    """The builtins in running order, without those that another has made needless."""
+    needed: set[Value | None] = {*graph.outputs, *(state.update for state in graph.states)}
+    forms = []
+    refusals: Counter[str] = Counter()
+    for node in reversed(graph.nodes):
+        if needed.isdisjoint(node.outputs):
+            continue
+        try:
+            forms.append(written(node))
+            needed.update(forms[-1].inputs)
+        except Inexpressible as error:
+            refusals[str(error)] += 1
+            needed.update(node.inputs)
+    if refusals:
+        listed = "; ".join(f"{reason} ({count} nodes)" for reason, count in refusals.items())
+        raise QuantrefError(f"cannot write this graph as .tflite: {listed}")
+    return forms[::-1]
+
+
 class _SubgraphWriter:
     def __init__(self, graph: Graph, sized: dict[str, Value]) -> None:
         self._graph = graph
@@ -105,25 +125,14 @@ class _SubgraphWriter:
             [index] = self._tensors([state.variable])
             result.tensors[index].is_variable = True
             self._contents[index] = state.variable
-        refusals: Counter[str] = Counter()
-        for node in graph.nodes:
-            try:
-                form = written(node)
-                result.operations.append(self._operation(node, form))
-                if form.scales_along is not None:
-                    weights = result.tensors[result.operations[-1].inputs[1]]
-                    spread_scales(weights, form.scales_along)
-                self._overwrite(form)
-            except Inexpressible as error:
-                refusals[str(error)] += 1
-        for state in graph.states:
-            if not refusals and self._contents[self._indices[state.variable]] is not state.update:
-                refusals["TFLite has no state but an LSTM's"] += 1
-        if not self._in_place.isdisjoint(graph.outputs):
-            refusals["TFLite has no output that is an LSTM's state"] += 1
-        if refusals:
-            listed = "; ".join(f"{reason} ({count} nodes)" for reason, count in refusals.items())
-            raise QuantrefError(f"cannot write this graph as .tflite: {listed}")
+        for form in _forms(graph):
+            result.operations.append(self._operation(form))
+            if form.scales_along is not None:
+                spread_scales(result.tensors[result.operations[-1].inputs[1]], form.scales_along)
+            self._overwrite(form)
+        for variable, update in graph.states:
+            expressible(self._contents[self._indices[variable]] is update, "state but an LSTM's")
+        expressible(self._in_place.isdisjoint(graph.outputs), "output that is an LSTM's state")
         result.outputs = self._tensors(graph.outputs)
         return result
 
@@ -135,15 +144,16 @@ class _SubgraphWriter:
             self._contents[index] = new
             self._in_place.update((old, new))
 
-    def _operation(self, node: Node, form: Written) -> Operation:
+    def _operation(self, form: Written) -> Operation:
+        owner = form.outputs[0].name
         name, _, custom_name = form.name.partition(" ")
         return Operation(
             name,
-            self._tensors(form.inputs, node.output.name),
+            self._tensors(form.inputs, owner),
             self._tensors(form.outputs),
             READERS[form.name].table,
             form.options,
-            self._tensors(form.intermediates, node.output.name),
+            self._tensors(form.intermediates, owner),
             custom_name,
             form.custom_options,
             version_of(form),

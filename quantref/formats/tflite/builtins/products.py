@@ -35,6 +35,8 @@ _DENSE = {"activation": ACTIVATION, "asymmetric_inputs": _ASYMMETRIC}
 
 # Between [1, height, width, outputs] and [outputs, height, width, 1], either way.
 _SWAP_DEPTHWISE = Transpose((3, 1, 2, 0))
+# The height and width, from the whole output shape that TRANSPOSE_CONV is given.
+IMAGE_SIZE = Slice((1,), (3,))
 
 
 def _present(bias: Value | None) -> list[Value]:
@@ -120,20 +122,28 @@ def _read_transposed(
     call: Call, shape: Value, w: Value, x: Value, bias: Value | None = None
 ) -> Results:
     op = ConvTranspose2D(size=(1, 1), **read_fields(_TRANSPOSED, call.options))
-    size = computed(Slice((1,), (3,)), shape)
+    size = computed(IMAGE_SIZE, shape)
     return call.apply(op, x, w, *_present(bias), rank=4, size=size)
 
 
 @writes(ConvTranspose2D, late=True)
 def _write_transposed(node: Node) -> Written:
     op, (x, w, *given), late = split_late(node)
-    expressible(not late and node.output.type.is_static, "TRANSPOSE_CONV of symbolic shapes")
     is_plain = op.groups == 1 and op.dilations == (1, 1)
     expressible(is_plain, "grouped or dilated TRANSPOSE_CONV")
     expressible(op.padding == "valid" or op.output_padding == (0, 0), "output padding")
     bias = _written_bias(x, w, given[0]) if given else None
-    inputs = [integers(node.output.type.shape), w, x, *([bias] if bias else [])]
+    inputs = [_output_shape(node, late.get("size")), w, x, *([bias] if bias else [])]
     return Written("TRANSPOSE_CONV", inputs, write_fields(_TRANSPOSED, op) | _bias_options(x, bias))
+
+
+def _output_shape(node: Node, size: Value | None) -> Value:
+    if size is None:
+        return integers(node.output.type.shape)
+    source = size.producer
+    expressible(source and source.op == IMAGE_SIZE, "TRANSPOSE_CONV that is given only a size")
+    assert source is not None
+    return source.inputs[0]
 
 
 @reads("FULLY_CONNECTED", "FullyConnectedOptions", optional=[2])

@@ -89,6 +89,13 @@ def _read_expand_dims(call: Call, x: Value, axis: Value) -> Results:
     return call.apply(ExpandDims((0,)), x, rank=x.type.rank + 1, axes=axis)
 
 
+@writes(ExpandDims, late=True)
+def _write_expand_dims(node: Node) -> Written:
+    op, [x], late = split_late(node)
+    expressible(node.output.type.rank == x.type.rank + 1, "EXPAND_DIMS of several axes")
+    return Written("EXPAND_DIMS", [x, operand(op, late, "axes")])
+
+
 @reads("TRANSPOSE")
 def _read_transpose(call: Call, x: Value, perm: Value) -> Results:
     if perm.data is not None:

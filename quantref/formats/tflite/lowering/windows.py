@@ -7,9 +7,13 @@ import numpy as np
 
 from quantref.arithmetic.dtypes import integer_range, is_integer
 from quantref.formats.tflite.builtins.images import RESIZES
+from quantref.formats.tflite.builtins.products import IMAGE_SIZE
 from quantref.formats.tflite.builtins.shapes import zero_fill
 from quantref.formats.tflite.lowering.rules import Rules, redone
+from quantref.formats.tflite.mapping import integers
 from quantref.graph import Node, TensorType, Value, apply, constant
+from quantref.ops.binary import Add, Multiply
+from quantref.ops.dynamic import Late, ShapeOf
 from quantref.ops.indexing import Slice
 from quantref.ops.padding import Pad
 from quantref.ops.pooling import AveragePool2D, MaxPool2D
@@ -112,6 +116,20 @@ def _crop_transposed(node: Node, op: ConvTranspose2D, x: Value, w: Value, *bias:
     )
     whole = replace(op, padding="valid", output_padding=(0, 0), size=uncropped)
     return apply(Slice(tuple(starts), tuple(stops), axes=(1, 2)), redone(node, whole, x, w, *bias))
+
+
+@WINDOWS.on(ConvTranspose2D)
+def _shape_transposed(node: Node, op: ConvTranspose2D, x: Value, w: Value, *bias: Value) -> Any:
+    """The builtin is told its output's shape, which here follows from the input's at run time."""
+    if node.output.type.is_static or op.padding not in ("same", "valid"):
+        return None
+    window = op.window(w.type.shape)
+    slopes = (0, 0) if op.size else op.strides
+    offsets = [op.output_length(window, 1, axis) - slopes[axis] for axis in (0, 1)]
+    scaled = apply(Multiply(), apply(ShapeOf("int32"), x), integers([1, *slopes, 0]))
+    shape = apply(Add(), scaled, integers([0, *offsets, w.type.dims[0]]))
+    late = Late(replace(op, size=(1, 1)), ("size",), (node.output.type.shape,))
+    return redone(node, late, x, w, *bias, apply(IMAGE_SIZE, shape))
 
 
 @WINDOWS.on(Resize2D)
