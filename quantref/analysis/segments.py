@@ -18,6 +18,9 @@ from quantref.runtime.numpy_backend import NumpyBackend
 
 Tensors = dict[str, np.ndarray]
 
+# Operators that only store a tensor in another way.
+PLUMBING = (Quantize, Dequantize, Transpose, Reinterpret, Identity)
+
 
 def resting_state(graph: Graph) -> Tensors:
     """The real zeros that recurrent state starts from."""
@@ -89,10 +92,9 @@ class Segment:
 
 def main_node(segment: Segment) -> Node:
     """The node that a user would name this segment after."""
-    plumbing = (Quantize, Dequantize, Transpose, Reinterpret, Identity)
     return min(
         reversed(segment.graph.nodes),
-        key=lambda node: (not isinstance(node.op, Product), isinstance(node.op, plumbing)),
+        key=lambda node: (not isinstance(node.op, Product), isinstance(node.op, PLUMBING)),
     )
 
 

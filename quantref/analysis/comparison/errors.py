@@ -39,7 +39,7 @@ from quantref.ops.unary import Quantize
 from quantref.runtime import Interpreter
 
 # Measuring one layer's harm reruns the rest of the model, so these bound a quadratic cost.
-_HARM_ELEMENTS = 2e10
+_HARM_ELEMENTS = 6e9
 _SEGMENT_OVERHEAD = 20_000
 _MAX_HARM_LAYERS = 400
 _DISSECTED_LAYERS = 10

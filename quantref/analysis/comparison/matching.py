@@ -7,16 +7,24 @@ each layer runs alone on the reference's values, and its result is sought just b
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from quantref.analysis.comparison.values import energy, is_real, to_real, to_stored
-from quantref.analysis.segments import Segment, Segments, Tensors, varying_values
+from quantref.analysis.segments import (
+    PLUMBING,
+    Segment,
+    Segments,
+    Tensors,
+    main_node,
+    varying_values,
+)
 from quantref.analysis.sources import Source, read_sources
 from quantref.errors import require
-from quantref.graph import Graph, Value
+from quantref.graph import Graph, Operator, Value
 from quantref.ops.products import Product
 from quantref.ops.unary import Dequantize, Quantize
 from quantref.passes.layout import TRANSPOSED
@@ -24,6 +32,7 @@ from quantref.runtime import Interpreter
 
 # The relative squared error below which two tensors are taken to be the same one.
 _ALIKE = 0.1
+_BEYOND_DOUBT = 0.01
 _SEARCHED_TENSORS = 64
 _LAYOUTS = ((0, 2, 3, 1), (0, 3, 1, 2))
 
@@ -49,6 +58,21 @@ class Match:
         if self.axes is None:
             return real.reshape(shape)
         return real.reshape([shape[axis] for axis in self.axes]).transpose(np.argsort(self.axes))
+
+
+class _Fit(NamedTuple):
+    """A tensor's distance from a candidate source, with and without rounding that to its type.
+
+    The first lets a tensor with a bad range find its source.
+    """
+
+    match: Match
+    rounded: float
+    unrounded: float
+
+    @property
+    def is_alike(self) -> bool:
+        return self.rounded < _ALIKE
 
 
 def channel_axis(graph: Graph, value: Value) -> int:
@@ -111,7 +135,7 @@ class _Matcher:
         self._origins = {mine.name: theirs for mine, theirs in self._inputs.items()}
 
     def run(self) -> tuple[list[Match], list[Value]]:
-        found: dict[Value, tuple[float, Match]] = {}
+        found: dict[Value, _Fit] = {}
         wanted = {value.name: value for value in self._tensors}
         inputs = dict.fromkeys(value.name for value in self._graph.inputs)
         for name, segment in (inputs | self._segments.by_name).items():
@@ -120,15 +144,15 @@ class _Matcher:
                 known = [self._origins[each] for each in segment.inputs if each in self._origins]
                 if known:
                     self._origins[name] = max(known, key=lambda v: self._order.get(v, -1))
-            if name in wanted and (best := self._best_match(wanted[name], segment)) is not None:
-                found[wanted[name]] = best
-                self._adopt(best[1])
+            if name in wanted and (fit := self._best_fit(wanted[name], segment)) is not None:
+                found[wanted[name]] = fit
+                self._adopt(fit.match)
         # A tensor that the reference fuses away takes its successor's source, but fits it badly.
-        fitted = {match.source for distance, match in found.values() if distance < _ALIKE}
+        taken = {fit.match.source for fit in found.values() if fit.is_alike}
         matches = {
-            value: match
-            for value, (distance, match) in found.items()
-            if distance < _ALIKE or match.source not in fitted or self._named(value)
+            value: fit.match
+            for value, fit in found.items()
+            if fit.is_alike or fit.match.source not in taken or self._named(value)
         }
         return list(matches.values()), [value for value in self._tensors if value not in matches]
 
@@ -140,17 +164,25 @@ class _Matcher:
         expected = match.from_source(truth, self._values[name].shape)
         self._values[name] = to_stored(match.tensor.type, expected)
 
-    def _best_match(self, value: Value, segment: Segment | None) -> tuple[float, Match] | None:
+    def _best_fit(self, value: Value, segment: Segment | None) -> _Fit | None:
         stated = self._stated.get(value.name.removesuffix(TRANSPOSED))
         if stated is not None and stated.name in self._truth:
-            return self._closest(value, [self._reference.values[stated.name]], stated)
-        named = self._closest(value, self._named(value))
-        if segment is None or (named is not None and named[0] < _ALIKE):
+            return _best(self._fits(value, self._reference.values[stated.name], stated))
+        named = _best(fit for source in self._named(value) for fit in self._fits(value, source))
+        origin = self._origins.get(value.name)
+        if segment is None or origin is None or (named is not None and named.is_alike):
             return named
         products = sum(isinstance(node.op, Product) for node in segment.graph.nodes)
-        origin = self._origins.get(value.name)
-        nearby = self._closest(value, [] if origin is None else list(self._below(origin, products)))
-        if nearby is not None and nearby[0] < _ALIKE:
+        op = main_node(segment).op
+        # Clipped to a gate's range, many a tensor looks like the gate. So a likeness counts only
+        # if the reference runs the same operator on the way, or if it is beyond doubt.
+        nearby = _best(
+            fit
+            for source, kinds in self._below(origin, products)
+            for fit in self._fits(value, source)
+            if isinstance(op, PLUMBING) or _kind(op) in kinds or fit.unrounded < _BEYOND_DOUBT
+        )
+        if nearby is not None and nearby.is_alike:
             return nearby
         return named or (nearby if products and not self._stated else None)
 
@@ -166,40 +198,48 @@ class _Matcher:
         found += [values[v.name] for v in twins if v.name in self._truth and not v.synthetic]
         return [source for source in found if source.name in self._truth]
 
-    def _below(self, origin: Value, products: int) -> Iterator[Value]:
-        """The nearest tensors that follow from `origin` through at most that many products."""
-        queue = deque([(origin, 0)])
+    def _below(self, origin: Value, products: int) -> Iterator[tuple[Value, Set[type]]]:
+        """The nearest tensors that follow from `origin` through at most that many products.
+
+        Each comes with the kinds of operator on the way to it.
+        """
+        queue = deque([(origin, 0, frozenset[type]())])
         seen = {origin}
         for _ in range(_SEARCHED_TENSORS):
             if not queue:
                 return
-            value, passed = queue.popleft()
+            value, passed, kinds = queue.popleft()
             if value in self._order and (value is not origin or not products):
-                yield value
+                yield value, kinds
             for node in self._reference.users[value]:
                 count = passed + isinstance(node.op, Product)
                 fresh = [output for output in node.outputs if output not in seen]
                 if count <= products:
                     seen.update(fresh)
-                    queue.extend((output, count) for output in fresh)
+                    queue.extend((output, count, kinds | {_kind(node.op)}) for output in fresh)
 
-    def _closest(
-        self, value: Value, sources: Sequence[Value], stated: Source | None = None
-    ) -> tuple[float, Match] | None:
-        actual = to_real(value.type, self._values[value.name])
-        ranked = []
-        for source in sources:
-            truth = to_real(source.type, self._truth[source.name])
-            for axes in arrangements(truth.shape, actual.shape):
-                match = Match(value, source, axes, _factors(stated, axes, truth, actual))
-                expected = match.from_source(truth, actual.shape)
-                # Rounding the candidate too lets a tensor with a bad range find its source.
-                rounded = to_real(value.type, to_stored(value.type, expected))
-                distance = _distance(rounded, actual)
-                # Clipping can stand in for an activation: the unrounded values tell the two apart.
-                rank = distance + 0.1 * _distance(expected, actual) + 1e-6 * source.synthetic
-                ranked.append((rank, distance, match))
-        return min(ranked, key=lambda entry: entry[0])[1:] if ranked else None
+    def _fits(self, value: Value, source: Value, stated: Source | None = None) -> Iterator[_Fit]:
+        """One for each layout in which `value` could hold `source`."""
+        truth, stored = self._truth[source.name], self._values[value.name]
+        for axes in arrangements(truth.shape, stored.shape):
+            match = Match(value, source, axes, _factors(stated, axes, truth, stored))
+            expected = match.from_source(to_real(source.type, truth), stored.shape)
+            rounded = to_real(value.type, to_stored(value.type, expected))
+            actual = to_real(value.type, stored)
+            yield _Fit(match, _distance(rounded, actual), _distance(expected, actual))
+
+
+def _kind(op: Operator) -> type:
+    return Product if isinstance(op, Product) else type(op)
+
+
+def _best(fits: Iterable[_Fit]) -> _Fit | None:
+    """Clipping can stand in for an activation: the unrounded values tell the two apart."""
+    return min(
+        fits,
+        key=lambda fit: fit.rounded + 0.1 * fit.unrounded + 1e-6 * fit.match.source.synthetic,
+        default=None,
+    )
 
 
 def _factors(

@@ -104,9 +104,7 @@ class MismatchReport(Report):
         rest = [layer.name for layer in self.blamed if best not in layer.explained_by]
         if not rest:
             return f"{best} explains those layers, but would change others that are equal now."
-        return (
-            f"{best} explains {count} of those layers, but not '{rest[0]}'."
-        )
+        return f"{best} explains {count} of those layers, but not '{rest[0]}'."
 
     def rows(self) -> list[list[str]]:
         return [

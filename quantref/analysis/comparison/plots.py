@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFormatter
 
 from quantref.analysis.comparison.spread import Spread
 
@@ -55,8 +55,10 @@ def plot_errors(ranked: Sequence[LayerError]) -> Figure:
 
 
 def plot_spread(spread: Spread, limits: tuple[float, float] | None) -> Figure:
-    figure = _figure(2.7)
-    histogram, channels = figure.subplots(1, 2)
+    # A page holds many of these, and an automatic layout would draw each twice.
+    margins = {"left": 0.07, "right": 0.99, "bottom": 0.18, "top": 0.88, "wspace": 0.22}
+    figure = Figure((_WIDTH, 2.7))
+    histogram, channels = figure.subplots(1, 2, gridspec_kw=margins)
     filled = np.flatnonzero(spread.counts)
     if filled.size:
         step = -(-(filled[-1] + 1 - filled[0]) // _DRAWN_BINS)
@@ -65,6 +67,7 @@ def plot_spread(spread: Spread, limits: tuple[float, float] | None) -> Figure:
         counts = np.add.reduceat(spread.counts, starts)
         histogram.stairs(counts, edges, fill=True, color=_BLUE, label="reference's values")
         histogram.set(yscale="log", ylim=(0.5, None))
+        histogram.yaxis.set(major_formatter=EngFormatter(sep=""), minor_locator=NullLocator())
     order = np.argsort(spread.lows - spread.highs)
     drawn = np.unique(np.linspace(0, len(order) - 1, _DRAWN_CHANNELS).astype(int))
     if order.size:
