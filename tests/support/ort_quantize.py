@@ -6,6 +6,8 @@ from pathlib import Path
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
+_TYPES = {"uint8": QuantType.QUInt8, "int8": QuantType.QInt8}
+
 
 class _Feeds(quantization.CalibrationDataReader):
     def __init__(self, feeds):
@@ -15,7 +17,9 @@ class _Feeds(quantization.CalibrationDataReader):
         return next(self._feeds, None)
 
 
-def quantize_with_onnxruntime(source, target, feeds, style="QDQ", activations="uint8"):
+def quantize_with_onnxruntime(
+    source, target, feeds, style="QDQ", activations="uint8", weights="int8"
+):
     """Write `target` in the style "QDQ" or "QOperator", calibrated on dicts of input arrays."""
     with tempfile.TemporaryDirectory() as folder:
         prepared = Path(folder) / "prepared.onnx"
@@ -26,7 +30,7 @@ def quantize_with_onnxruntime(source, target, feeds, style="QDQ", activations="u
             _Feeds(feeds),
             quant_format=QuantFormat[style],
             per_channel=True,
-            activation_type=QuantType.QUInt8 if activations == "uint8" else QuantType.QInt8,
-            weight_type=QuantType.QInt8,
+            activation_type=_TYPES[activations],
+            weight_type=_TYPES[weights],
         )
     return target

@@ -1,7 +1,6 @@
 """Control flow. It leaves no trace in a plan: a branch is chosen, and a loop is unrolled."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from onnx import AttributeProto
@@ -10,7 +9,7 @@ from quantref.errors import require
 from quantref.formats.onnx.builder import Builder
 from quantref.formats.onnx.node import NotYetKnown, OnnxNode, reads
 from quantref.graph import UNKNOWN, TensorType, Value, constant
-from quantref.graph.dims import normalize_axis
+from quantref.graph.dims import normalize_axis, with_dim
 from quantref.ops.indexing import Gather
 from quantref.ops.movement import Concatenate, ExpandDims
 
@@ -71,15 +70,15 @@ def _scan(node: OnnxNode) -> Sequence[Value]:
     require(0 < count <= len(operands), "num_scan_inputs is out of range")
     carried, scanned = operands[:-count], operands[-count:]
     axes, backward = _per_tensor(node, "scan_input", count)
-    lengths: set[Any] = {
+    lengths = [
         value.type.shape[normalize_axis(axis, value.type.rank)]
         for value, axis in zip(scanned, axes, strict=True)
-    }
-    length = lengths.pop()
-    is_fixed = not lengths and isinstance(length, int) and length > 0
-    require(is_fixed, "only scans of one fixed, positive length are supported")
+    ]
+    fixed = {length for length in lengths if isinstance(length, int)}
+    require(len(fixed) < 2 and 0 not in fixed, "its inputs need one positive length")
     steps = []
-    for index in range(length):
+    # While the length is unknown, one step tells the types of the results.
+    for index in range(max(fixed, default=1)):
         node.build.begin_node(None)
         items = [
             node.build.apply(Gather(axis), value, constant(-1 - index if reverse else index))
@@ -89,11 +88,16 @@ def _scan(node: OnnxNode) -> Sequence[Value]:
         require(len(results) >= len(carried), "its body gives too few outputs")
         carried, step = results[: len(carried)], results[len(carried) :]
         steps.append(step)
-    columns = zip(
-        zip(*steps, strict=True), *_per_tensor(node, "scan_output", len(step)), strict=True
+    axes, backward = _per_tensor(node, "scan_output", len(step))
+    columns = zip(zip(*steps, strict=True), axes, backward, strict=True)
+    stacked = [stack(node.build, part[:: -1 if back else 1], axis) for part, axis, back in columns]
+    if fixed:
+        return [*carried, *stacked]
+    types = (
+        TensorType(with_dim(value.type.shape, axis, lengths[0]), value.type.dtype)
+        for value, axis in zip(stacked, axes, strict=True)
     )
-    stacked = (stack(node.build, part[:: -1 if back else 1], axis) for part, axis, back in columns)
-    return [*carried, *stacked]
+    raise NotYetKnown([], *map(_either, operands, carried), *types, shape_of=len(carried))
 
 
 def _per_tensor(node: OnnxNode, prefix: str, count: int) -> list[tuple[int, ...]]:

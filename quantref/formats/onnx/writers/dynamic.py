@@ -56,6 +56,7 @@ def _deferred(out: Placement, node: Node, op: Deferred) -> list[Any]:
     by_name = dict(zip(site.names, names, strict=True))
     kind, inputs = site.node.op_type, [name and by_name[name] for name in site.node.input]
     attributes = {each.name: helper.get_attribute_value(each) for each in site.node.attribute}
+    require(kind != "Scan", "a Scan can be written only if its length is fixed")
     if kind == "If":
         attributes["then_branch"] = _branch(out, node, op, names, True)
         attributes["else_branch"] = _branch(out, node, op, names, False)
