@@ -24,11 +24,6 @@ def reading(path: PathLike, kind: str) -> Iterator[None]:
         raise QuantrefError(f"cannot read {path} as {kind}: {error}") from None
 
 
-def read_bytes(path: PathLike) -> bytes:
-    with reading(path, "a file"):
-        return Path(path).read_bytes()
-
-
 @contextmanager
 def atomic_writer(path: PathLike) -> Iterator[BinaryIO]:
     """A file that replaces `path` only once it is whole."""

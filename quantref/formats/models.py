@@ -5,10 +5,12 @@ from pathlib import Path
 from types import ModuleType
 
 from quantref.errors import QuantrefError, require
-from quantref.formats.files import PathLike, atomic_writer, read_bytes
+from quantref.formats.files import PathLike, atomic_writer
 from quantref.graph import Graph
 
 FORMATS = ("tflite", "onnx")
+
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def format_of(path: PathLike) -> str:
@@ -27,9 +29,15 @@ def load(path: PathLike, signature: str | None = None) -> Graph:
     file_format = format_of(path)
     require(signature is None or file_format == "tflite", f"{path}: ONNX files have no signatures")
     options = {} if signature is None else {"signature": signature}
-    data = read_bytes(path)
     try:
-        return codec(file_format).read(data, Path(path).parent, **options)
+        with open(path, "rb") as file:
+            is_pointer = file.peek().startswith(_LFS_POINTER)
+            require(not is_pointer, "this is a Git LFS pointer, not the model: run `git lfs pull`")
+            # An ONNX file is read piece by piece, so that its weights are held only once.
+            source = file if file_format == "onnx" else file.read()
+            return codec(file_format).read(source, Path(path).parent, **options)
+    except OSError as error:
+        raise QuantrefError(f"cannot read {path}: {error.strerror or error}") from None
     except QuantrefError as error:
         raise QuantrefError(f"{path}: {error}") from None
 

@@ -9,15 +9,13 @@ from numpy.typing import DTypeLike
 from quantref.arithmetic import QuantParams, get_arithmetic
 from quantref.errors import QuantrefError, require
 from quantref.formats.onnx.contents import MAX_ENTRIES, Contents, contents_of
+from quantref.formats.onnx.limits import MAX_NODES
 from quantref.graph import UNKNOWN, Dim, Node, Operator, Value, constant, make_node
 from quantref.ops.codes import DequantizeBlocks, Reinterpret
 from quantref.ops.formulas.base import is_copy, is_quantized
 from quantref.ops.movement import Reshape, Transpose
 from quantref.ops.step import prepare
 from quantref.ops.unary import Cast, Dequantize
-
-# Functions that call functions can make a small file expand without end.
-MAX_NODES = 250_000
 
 # Larger constants are left for the passes to compute, so that loading stays quick.
 _MAX_FOLDED = 16384
@@ -37,7 +35,7 @@ class Builder:
         """Count a node of the file. What is built for it takes its name, if one is given."""
         self._node_name = self._node_name if name is None else name
         self._count += 1
-        require(self._count <= MAX_NODES, f"the model has over {MAX_NODES} nodes")
+        require(self._count <= MAX_NODES, f"the model has over {MAX_NODES:,} nodes")
 
     def apply(self, op: Operator, *operands: Operand, quant: QuantParams | None = None) -> Value:
         return self.apply_all(op, *operands, quant=quant)[0]

@@ -11,6 +11,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, OperatorSetIdProto, T
 from onnx import helper as onnx_helper
 
 from quantref.errors import QuantrefError, require
+from quantref.formats.onnx.limits import MAX_NESTING, MAX_NODES
 from quantref.formats.onnx.node import READERS
 from quantref.formats.onnx.tensors import code_of, type_name
 from quantref.graph import Value
@@ -49,6 +50,22 @@ class Library:
 
     def function(self, node: NodeProto) -> FunctionProto | None:
         return self.functions.get((domain_of(node.domain), node.op_type, node.overload))
+
+    def check_size(self, nodes: Iterable[NodeProto]) -> None:
+        """Refuse at once a model whose functions would expand to too many nodes."""
+        sizes: dict[int, int] = {}
+
+        def count(nodes: Iterable[NodeProto], depth: int) -> int:
+            require(depth <= MAX_NESTING, f"functions nest over {MAX_NESTING} levels deep")
+            total = 0
+            for function in map(self.function, nested_nodes(nodes)):
+                if function is not None and id(function) not in sizes:
+                    sizes[id(function)] = count(function.node, depth + 1)
+                total += 1 + sizes.get(id(function), 0)
+            return total
+
+        size = count(nodes, 0) if self.functions else len(list(nodes))
+        require(size <= MAX_NODES, f"the model has over {MAX_NODES:,} nodes")
 
     def unsupported(self, nodes: Iterable[NodeProto], opsets: Opsets) -> list[str]:
         """The names of the operators that these nodes need and that nothing defines."""

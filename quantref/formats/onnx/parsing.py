@@ -1,74 +1,88 @@
-"""Parsing a model without copying its weights.
+"""Parsing a model with one copy of its weights.
 
 Protobuf copies every byte that it parses, and again when a field is read. So the large
-initializers' bytes are found in the wire format and left where they are.
+initializers' bytes are found in the wire format and read from the file on their own.
 """
 
+import io
 from collections.abc import Iterator
+from typing import BinaryIO
 
 from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped]
 from onnx import GraphProto, ModelProto, TensorProto
 
-from quantref.errors import QuantrefError, require
+from quantref.errors import QuantrefError
 
-_LARGE = 16384
-_MAX_FIELDS = 2_000_000
+_LARGE = 4096
+_MAX_FIELDS = 100_000
 
 # Wire types.
 _VARINT, _DELIMITED = 0, 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
 
+# Where a message or a field starts and ends in the file.
+Span = tuple[int, int]
 
-def parse(data: bytes) -> tuple[ModelProto, dict[str, memoryview]]:
+
+def parse(file: BinaryIO) -> tuple[ModelProto, dict[str, bytes]]:
     """The model, and the raw data of each initializer that it leaves out, by name."""
     model, raw = ModelProto(), {}
+    whole = (0, file.seek(0, io.SEEK_END))
     try:
-        for graph in _merge_but_large(model, memoryview(data), ModelProto.GRAPH_FIELD_NUMBER):
-            for part in _merge_but_large(model.graph, graph, GraphProto.INITIALIZER_FIELD_NUMBER):
+        for graph in _merge_but_large(model, file, whole, ModelProto.GRAPH_FIELD_NUMBER):
+            parts = _merge_but_large(model.graph, file, graph, GraphProto.INITIALIZER_FIELD_NUMBER)
+            for part in parts:
                 tensor = model.graph.initializer.add()
-                for stored in _merge_but_large(tensor, part, TensorProto.RAW_DATA_FIELD_NUMBER):
-                    raw[tensor.name] = stored
+                for data in _merge_but_large(tensor, file, part, TensorProto.RAW_DATA_FIELD_NUMBER):
+                    raw[tensor.name] = _read(file, *data)
     except (DecodeError, UnicodeDecodeError, IndexError):
         raise QuantrefError("this is not an ONNX file, or it is truncated or damaged") from None
     return model, raw
 
 
-def _merge_but_large(message: Message, data: memoryview, number: int) -> list[memoryview]:
-    """Parse `data` into `message`, but return the large fields that have this number."""
-    large, merged = [], 0
-    for count, (tag, start, payload, end) in enumerate(_fields(data)):
-        require(count < _MAX_FIELDS, f"the file has a list of over {_MAX_FIELDS:,} entries")
+def _read(file: BinaryIO, start: int, end: int) -> bytes:
+    file.seek(start)
+    return file.read(end - start)
+
+
+def _merge_but_large(message: Message, file: BinaryIO, span: Span, number: int) -> list[Span]:
+    """Parse `span` into `message`, but return the large fields that have this number."""
+    large, (merged, last) = [], span
+    for count, (tag, start, payload, end) in enumerate(_fields(file, span)):
+        if count == _MAX_FIELDS:
+            # So long a list holds no large entries to speak of, and protobuf is quicker.
+            break
         if tag == number << 3 | _DELIMITED and end - payload >= _LARGE:
-            message.MergeFromString(data[merged:start])
-            large.append(data[payload:end])
+            message.MergeFromString(_read(file, merged, start))
+            large.append((payload, end))
             merged = end
-    message.MergeFromString(data[merged:])
+    message.MergeFromString(_read(file, merged, last))
     return large
 
 
-def _fields(data: memoryview) -> Iterator[tuple[int, int, int, int]]:
+def _fields(file: BinaryIO, span: Span) -> Iterator[tuple[int, int, int, int]]:
     """Each field's tag, its start, the start of its payload and its end."""
-    end = 0
-    while (start := end) < len(data):
-        tag, payload = _varint(data, start)
+    end, last = span
+    while (start := end) < last:
+        file.seek(start)
+        tag = _varint(file)
         if tag & 7 == _VARINT:
-            _, end = _varint(data, payload)
-        elif tag & 7 == _DELIMITED:
-            length, payload = _varint(data, payload)
-            end = payload + length
+            _varint(file)
+            length = 0
         else:
-            end = payload + _FIXED_WIDTHS.get(tag & 7, len(data))
-        if end > len(data):
+            length = _varint(file) if tag & 7 == _DELIMITED else _FIXED_WIDTHS.get(tag & 7, last)
+        payload = file.tell()
+        end = payload + length
+        if end > last:
             raise DecodeError
         yield tag, start, payload, end
 
 
-def _varint(data: memoryview, position: int) -> tuple[int, int]:
-    """A number, and the position after it."""
+def _varint(file: BinaryIO) -> int:
     number = 0
     for index in range(10):
-        byte = data[position + index]
+        byte = file.read(1)[0]
         number |= (byte & 127) << 7 * index
         if byte < 128:
-            return number, position + index + 1
+            return number
     raise DecodeError

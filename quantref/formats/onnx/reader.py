@@ -1,8 +1,9 @@
 """From the bytes of an ONNX file to a graph."""
 
 from copy import deepcopy
+from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, defs
@@ -24,9 +25,9 @@ from quantref.passes.engine import transform
 DESCRIPTION = ("doc_string", "domain", "model_version")
 
 
-def read(data: bytes, folder: Path) -> Graph:
+def read(source: bytes | BinaryIO, folder: Path) -> Graph:
     """The graph in an ONNX file. `folder` is where its external data may lie."""
-    model, raw = parse(data)
+    model, raw = parse(BytesIO(source) if isinstance(source, bytes) else source)
     require(model.graph.output, "this is not an ONNX model: it has no outputs")
     require(model.opset_import, "the file names no opset: it is truncated or damaged")
     opsets = opsets_of(model.opset_import)
@@ -36,6 +37,7 @@ def read(data: bytes, folder: Path) -> Graph:
     library = Library(functions, Path(folder).absolute())
     missing = library.unsupported(model.graph.node, opsets)
     require(not missing, f"unsupported operators: {', '.join(missing)}")
+    library.check_size(model.graph.node)
     # Old files list their weights among the inputs too.
     stored = {tensor.name for tensor in model.graph.initializer}
     inputs = [_input(info) for info in model.graph.input if info.name not in stored]

@@ -21,13 +21,12 @@ from quantref.formats.onnx.functions import (
     opsets_of,
     standard_body,
 )
+from quantref.formats.onnx.limits import MAX_NESTING
 from quantref.formats.onnx.node import READERS, NotYetKnown, OnnxNode
 from quantref.formats.onnx.tensors import array_of
 from quantref.graph import Value, constant, make_node
 from quantref.ops.dynamic import ShapeOf
 from quantref.ops.movement import Identity
-
-MAX_NESTING = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +66,7 @@ class Scope:
             raise QuantrefError(f"'{name}' is used before anything defines it")
         return self.values[name]
 
-    def read_graph(self, graph: GraphProto, raw: Mapping[str, memoryview]) -> list[Value]:
+    def read_graph(self, graph: GraphProto, raw: Mapping[str, bytes]) -> list[Value]:
         require(not graph.sparse_initializer, "sparse initializers are not supported")
         for tensor in graph.initializer:
             array = array_of(tensor, self.context.library.folder, raw.get(tensor.name))
@@ -78,6 +77,7 @@ class Scope:
     def read_branch(self, graph: GraphProto, inputs: Sequence[Value] = ()) -> list[Value]:
         """The outputs of a subgraph, which also sees this scope's values."""
         require(len(graph.input) == len(inputs), f"its subgraph needs {len(inputs)} inputs")
+        self.build.begin_node(None)
         given = {info.name: value for info, value in zip(graph.input, inputs, strict=True)}
         context = replace(self.context, depth=self.context.depth + 1)
         return Scope(context, self.build, ChainMap(given, self.values)).read_graph(graph, {})

@@ -30,15 +30,13 @@ def code_of(dtype: np.dtype | str) -> int:
     return _CODES[np.dtype(dtype)]
 
 
-def array_of(tensor: TensorProto, folder: Path, raw: memoryview | None = None) -> np.ndarray:
-    """A stored tensor's values: in the message, in `raw`, or in a file in or below `folder`."""
+def array_of(tensor: TensorProto, folder: Path, stored: bytes | None = None) -> np.ndarray:
+    """A stored tensor's values: in the message, in `stored`, or in a file in or below `folder`."""
     dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
     try:
         size = TensorType(shape, dtype).nbytes
     except QuantrefError as error:
         raise QuantrefError(f"'{tensor.name}': {error}") from None
-    # A copy is aligned, and lets the rest of the file go.
-    stored = None if raw is None else bytes(raw)
     if tensor.data_location == TensorProto.EXTERNAL:
         stored = _external_bytes(tensor, size, folder)
     try:

@@ -97,11 +97,12 @@ def test_an_integer_input_takes_the_parameters_that_dequantize_it():
 def test_narrow_and_blocked_weights(dtype, attributes, scales):
     rng, limits = np.random.default_rng(0), ml_dtypes.iinfo(dtype)
     codes, zero = (rng.integers(limits.min, limits.max + 1, n) for n in ((37, 5), scales))
-    # A second user of `w` keeps onnxruntime from quantizing x for a fused product.
+    # The Neg keeps onnxruntime from quantizing x for a fused product.
     model = parse(
-        f"""g (float[N, 37] x) => (float[] y, float[] w) {{
+        f"""g (float[N, 37] x) => (float[] y) {{
             w = DequantizeLinear <{attributes}> (codes, scale, zero)
-            y = MatMul (x, w)
+            minus = Neg (w)
+            y = MatMul (x, minus)
         }}""",
         codes=codes.astype(dtype),
         scale=rng.uniform(0.01, 0.1, scales).astype(np.float32),

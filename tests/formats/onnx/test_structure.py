@@ -136,7 +136,7 @@ def test_a_loop_of_fixed_length_is_unrolled():
     assert_like_onnxruntime(parse(text.format(extra=""), count=4), {"x": normal(3)})
     with pytest.raises(qr.QuantrefError, match=r"Loop.*length is fixed"):
         load(parse(text.format(extra=", int64 count")))
-    with pytest.raises(qr.QuantrefError, match=r"Loop.*nodes"):
+    with pytest.raises(qr.QuantrefError, match=r"Loop.*over 4,096 steps"):
         load(parse(text.format(extra=""), count=2**40))
 
 
@@ -189,6 +189,19 @@ def test_a_recursive_function_is_refused():
         {FUNCTION} Again (x) => (y) {{ y = local.Again (x) }}"""
     )
     with pytest.raises(qr.QuantrefError, match="nest over 32 levels"):
+        load(model)
+
+
+def test_functions_that_expand_without_bound_are_refused():
+    functions = "".join(
+        f"{FUNCTION} F{i} (x) => (y) {{ a = local.F{i + 1} (x) y = local.F{i + 1} (a) }}"
+        for i in range(30)
+    )
+    model = parse(
+        f"""g (float[3] x) => (float[] y) {{ y = local.F0 (x) }}
+        {functions} {FUNCTION} F30 (x) => (y) {{ y = Neg (x) }}"""
+    )
+    with pytest.raises(qr.QuantrefError, match=r"^the model has over 250,000 nodes"):
         load(model)
 
 

@@ -7,6 +7,7 @@ from onnx import AttributeProto
 
 from quantref.errors import require
 from quantref.formats.onnx.builder import Builder
+from quantref.formats.onnx.limits import MAX_STEPS
 from quantref.formats.onnx.node import NotYetKnown, OnnxNode, reads
 from quantref.graph import UNKNOWN, TensorType, Value, constant
 from quantref.graph.dims import normalize_axis, with_dim
@@ -43,6 +44,10 @@ def stack(build: Builder, values: Sequence[Value], axis: int) -> Value:
     return build.apply(Concatenate(axis), *parts)
 
 
+def check_steps(count: int) -> None:
+    require(count <= MAX_STEPS, f"it takes over {MAX_STEPS:,} steps, too many to unroll")
+
+
 @reads("Loop")
 def _loop(node: OnnxNode) -> Sequence[Value]:
     unknown_length = "only loops whose length is fixed in the file are supported"
@@ -51,7 +56,8 @@ def _loop(node: OnnxNode) -> Sequence[Value]:
     steps: list[list[Value]] = []
     going = node.scalar(1, True)
     while going and len(steps) < node.scalar(0):
-        node.build.begin_node(None)
+        # A loop with a condition may end long before its count.
+        check_steps(len(steps) + 1 if node.has(1) else node.scalar(0))
         results = _run(node, "body", constant(np.int64(len(steps))), constant(True), *carried)
         require(len(results) > len(carried), "its body gives too few outputs")
         condition = results.pop(0).data
@@ -76,10 +82,10 @@ def _scan(node: OnnxNode) -> Sequence[Value]:
     ]
     fixed = {length for length in lengths if isinstance(length, int)}
     require(len(fixed) < 2 and 0 not in fixed, "its inputs need one positive length")
-    steps = []
     # While the length is unknown, one step tells the types of the results.
-    for index in range(max(fixed, default=1)):
-        node.build.begin_node(None)
+    length, steps = max(fixed, default=1), []
+    check_steps(length)
+    for index in range(length):
         items = [
             node.build.apply(Gather(axis), value, constant(-1 - index if reverse else index))
             for value, axis, reverse in zip(scanned, axes, backward, strict=True)

@@ -7,7 +7,7 @@ from onnx import AttributeProto
 
 from quantref.errors import require
 from quantref.formats.onnx.node import NotYetKnown, OnnxNode, reads
-from quantref.formats.onnx.readers.control import stack
+from quantref.formats.onnx.readers.control import check_steps, stack
 from quantref.graph import Operator, TensorType, Value, constant
 from quantref.ops.activation import RELU, Activation
 from quantref.ops.binary import Add, Greater, Multiply, Subtract
@@ -133,6 +133,7 @@ def _recurrent(node: OnnxNode) -> list[Value]:
         types = (TensorType(shape, x.type.dtype) for shape in (every, last, last))
         raise NotYetKnown([], *types, shape_of=0)
     require(length > 0, "the sequence is empty")
+    check_steps(length)
     results = [
         _unrolled(kind(node, direction), time_axis, units, backward)
         for direction, backward in enumerate(directions)
