@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from quantref.analysis.progress import Progress, reporting
-from quantref.analysis.segments import resting_state
+from quantref.analysis.segments import resting_state, visible_tensors
 from quantref.errors import QuantrefError, require
 from quantref.formats.arrays import portable
 from quantref.formats.files import PathLike, atomic_folder, reading
 from quantref.formats.samples import SampleSource, feeds_for
 from quantref.formats.vectors import VECTOR_FORMATS, c_literal, identifier
 from quantref.graph import Graph, Value
-from quantref.ops.formulas.product import OutputStage
+from quantref.ops.formulas.product import FloatOutput, OutputStage
 from quantref.ops.step import Step
 from quantref.runtime import Interpreter
 
@@ -45,7 +45,7 @@ def dump(
     feeds = next(feeds_for(graph, samples), None)
     if feeds is None:
         raise QuantrefError("there are no samples")
-    steps = interpreter.steps(feeds)
+    steps = _with_every_layer(interpreter).steps(feeds)
     with atomic_folder(folder) as partial:
         writer = _Writer(partial, format, feeds | resting_state(graph))
         layers = [
@@ -66,6 +66,14 @@ def dump(
         }
         (partial / MANIFEST).write_text(json.dumps(manifest, indent=1, allow_nan=False))
     return manifest
+
+
+def _with_every_layer(interpreter: Interpreter) -> Interpreter:
+    """Outputs are never fused away. ONNX's layers are only known once its pairs are folded."""
+    graph = interpreter.graph
+    if graph.format == "onnx":
+        return interpreter
+    return Interpreter(graph.with_outputs(visible_tensors(graph)), "numpy", interpreter.arithmetic)
 
 
 def _require_replaceable(folder: Path) -> None:
@@ -107,9 +115,10 @@ class _Writer:
             "rounding": step.rule.rounding,
             "numbers": self._plain(name, step.numbers),
         }
-        if isinstance(step.numbers, OutputStage):
-            sums = step.numbers.accumulators(node, *operands)
-            narrow = sums.astype(np.int32 if step.numbers.accumulator_bits <= 32 else np.int64)
+        stage = step.numbers.stage if isinstance(step.numbers, FloatOutput) else step.numbers
+        if isinstance(stage, OutputStage):
+            sums = stage.accumulators(node, *operands)
+            narrow = sums.astype(np.int32 if stage.accumulator_bits <= 32 else np.int64)
             layer["accumulators"] = self._array(f"{name}_accumulators", narrow)
         return layer
 

@@ -19,6 +19,7 @@ _DAMAGED_DECIBELS = 28
 _NOTABLE_CLIPPING = 1e-3
 # Wasting two bits is worth naming.
 _NOTABLE_WASTE = 4
+_UNEQUAL_WASTE = 5
 
 
 class Cause(StrEnum):
@@ -133,12 +134,12 @@ def _coarse(symptoms: Symptoms) -> Diagnosis:
         return Diagnosis(Cause.ROUNDING)
     unused = symptoms.excess_width
     width = min(used, symptoms.limits[1] - symptoms.limits[0])
-    unequal = width / spread.typical_channel
+    unequal = width / spread.narrow_channel
     outliers = width / spread.bulk(0.999)
-    if unequal >= max(_NOTABLE_WASTE, unused):
+    if unequal >= max(_UNEQUAL_WASTE, unused):
         return Diagnosis(
             Cause.UNEQUAL_CHANNELS,
-            f"The range is {unequal:.0f} times as wide as the median channel's.",
+            f"A quarter of the channels use less than 1/{unequal:.0f} of the range.",
             "--equalize",
             "Even out the channels, by scaling the weights on either side.",
             _override(symptoms, "float32"),

@@ -19,8 +19,9 @@ from quantref.analysis.comparison.errors_report import ErrorReport, LayerError
 from quantref.analysis.comparison.matching import Match, channel_axis, match_tensors
 from quantref.analysis.comparison.outputs import compare_outputs
 from quantref.analysis.comparison.probe import Bench, Part, Probe
+from quantref.analysis.comparison.saturation import exposed_layers, saturates
 from quantref.analysis.comparison.spread import Spread
-from quantref.analysis.comparison.values import Likeness, energy, real_limits, to_real
+from quantref.analysis.comparison.values import Likeness, clip, energy, real_limits, to_real
 from quantref.analysis.metrics import decibels
 from quantref.analysis.progress import Progress, reporting
 from quantref.analysis.segments import (
@@ -64,6 +65,7 @@ def compare_errors(
         require(matches, "no tensor of the second model matches one of the first")
         study = _Study(Bench(reference, other, matches, backend), other, progress)
         layers = study.run(feeds)
+    is_hidden = other.graph.format == "onnx" and not saturates(other.arithmetic)
     return ErrorReport(
         layers=layers,
         outputs=outputs,
@@ -72,6 +74,7 @@ def compare_errors(
         samples=len(samples),
         layer_samples=len(feeds),
         unmatched=[value.name for value in unmatched],
+        may_saturate=exposed_layers(other.graph, feeds[0][1]) if is_hidden else 0,
     )
 
 
@@ -100,9 +103,7 @@ class _Tally:
         self._count += expected.size
         if kind.quant is not None:
             low, high = real_limits(kind, expected.shape)
-            margin = kind.quant.along(expected.shape)[0] / 2
-            outside = (expected < low - margin) | (expected > high + margin)
-            self._outside += int(np.count_nonzero(outside))
+            self._outside += int(np.count_nonzero(clip(kind, expected) != expected))
             self.limits = float(low.min()), float(high.max())
 
     @property

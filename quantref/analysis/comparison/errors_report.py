@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from quantref.analysis.accuracy import Accuracy
 from quantref.analysis.comparison.diagnosis import ABSURD_WIDTH, Cause
 from quantref.analysis.comparison.report import Column, Detail, Report
+from quantref.analysis.comparison.saturation import SATURATING_PRESET
 from quantref.analysis.comparison.spread import Spread
 from quantref.analysis.text import counted, shortened
 
@@ -56,7 +57,10 @@ class LayerError:
 
 @dataclass(frozen=True, repr=False)
 class ErrorReport(Report):
-    """`layers` come worst first. `accuracy` is the reference's, then the quantized model's."""
+    """`layers` come worst first. `accuracy` is the reference's, then the quantized model's.
+
+    `may_saturate` counts the layers that can overflow in a way that this arithmetic does not show.
+    """
 
     layers: list[LayerError]
     outputs: list[OutputError]
@@ -65,6 +69,7 @@ class ErrorReport(Report):
     samples: int
     layer_samples: int
     unmatched: list[str]
+    may_saturate: int
 
     title = "Quantization error by layer"
     columns = (
@@ -96,6 +101,11 @@ class ErrorReport(Report):
             "as its values: check its scale."
             for layer in absurd[:3]
         ]
+        if self.may_saturate:
+            lines.append(
+                f"{counted(self.may_saturate, 'layer')} can saturate 16 bits in onnxruntime on x86 "
+                f"without VNNI: measure that with --arithmetic {SATURATING_PRESET}."
+            )
         line = f"{counted(len(self.layers), 'layer')}, the most harmful first"
         line += f", on {counted(self.layer_samples, 'sample')}, with {self.arithmetic} arithmetic"
         if self.unmatched:

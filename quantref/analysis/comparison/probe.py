@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 
 from quantref.analysis.comparison.matching import Match
-from quantref.analysis.comparison.values import energy, is_real, real_limits, to_real, to_stored
+from quantref.analysis.comparison.saturation import saturates, without_saturation
+from quantref.analysis.comparison.values import clip, energy, is_real, to_real, to_stored
 from quantref.analysis.segments import Segments, Tensors
 from quantref.graph import Graph, Value
 from quantref.ops.normalization import Softmax
@@ -56,10 +56,8 @@ class Bench:
         self.reference = Segments(reference, [value.name for value in sources], backend)
         self.other = Segments(other, self.matches, backend)
         self.unsaturated = None
-        rules = other.arithmetic.rules
-        if any(rule.saturate_pairs for rule in rules.values()):
-            wide = {name: replace(rule, saturate_pairs=False) for name, rule in rules.items()}
-            model = Interpreter(other.graph, backend, replace(other.arithmetic, rules=wide))
+        if saturates(other.arithmetic):
+            model = Interpreter(other.graph, backend, without_saturation(other.arithmetic))
             self.unsaturated = Segments(model, self.matches, backend)
 
 
@@ -114,7 +112,7 @@ class Probe:
         kind = match.tensor.type
         if energy(actual - ideal) <= _FLOAT_NOISE * energy(ideal) and not np.isnan(actual).any():
             return dict.fromkeys(Part, np.zeros_like(ideal))
-        clipped = ideal if kind.quant is None else np.clip(ideal, *real_limits(kind, ideal.shape))
+        clipped = clip(kind, ideal)
         return {
             Part.OWN: actual - ideal,
             Part.CLIPPING: clipped - ideal,

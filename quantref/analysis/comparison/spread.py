@@ -61,7 +61,7 @@ class Spread:
         )
 
     @property
-    def typical_channel(self) -> float:
-        """The median width of the channels that ever leave zero."""
+    def narrow_channel(self) -> float:
+        """The lower quartile of the widths of the channels that ever leave zero."""
         widths = (self.highs - self.lows.astype(np.float64))[self.highs > self.lows]
-        return float(np.median(widths)) if widths.size else 0.0
+        return float(np.quantile(widths, 0.25)) if widths.size else 0.0

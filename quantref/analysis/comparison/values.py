@@ -34,6 +34,15 @@ def real_limits(kind: TensorType, shape: tuple[int, ...]) -> tuple[np.ndarray, n
     return np.asarray(low), np.asarray(high)
 
 
+def clip(kind: TensorType, real: np.ndarray) -> np.ndarray:
+    """The values that rounding alone can reach: those within half a step of the range."""
+    if kind.quant is None:
+        return real
+    low, high = real_limits(kind, real.shape)
+    margin = kind.quant.along(real.shape)[0] / 2
+    return np.clip(real, low - margin, high + margin)
+
+
 def inner(first: np.ndarray, second: np.ndarray) -> float:
     """A dot product that survives masks: huge values do not overflow; infinities drop out."""
     total = float(np.vdot(first, second))
