@@ -11,19 +11,29 @@ from quantref.graph import Node, Operator, Value, apply, constant, make_node
 from quantref.ops.activation import LINEAR, Activation
 from quantref.ops.binary import ActivatedBinary, Add, Divide, Multiply, Subtract
 from quantref.ops.formulas.base import code_limits
-from quantref.ops.movement import Transpose
+from quantref.ops.movement import Transpose, View
 from quantref.ops.normalization import BatchNorm
 from quantref.ops.padding import Pad
 from quantref.ops.products import Conv2D, Dense, MatMul, Product
-from quantref.ops.step import prepare
+from quantref.ops.step import prepare, rule_for
 from quantref.ops.unary import Activate
 from quantref.passes.engine import Match, Replacement, RewriteRule, rule
-from quantref.passes.views import has_one_scale, inverse, only_moves, transposed
+from quantref.passes.views import Perm, has_one_scale, inverse, only_moves, reshaped, transposed
 
 
 def is_float32(*nodes: Node) -> bool:
     """Whether the nodes read and write only float32, so that reordering them costs little."""
     return all(v.type.dtype == FLOAT32 for node in nodes for v in (*node.inputs, *node.outputs))
+
+
+def is_plain(*nodes: Node) -> bool:
+    """Whether the nodes are float32 and have no fused activation."""
+    return is_float32(*nodes) and all(getattr(n.op, "activation", LINEAR) == LINEAR for n in nodes)
+
+
+def scalar(value: Value) -> float | None:
+    """The one number that a constant holds."""
+    return float(value.data.item()) if value.data is not None and value.data.size == 1 else None
 
 
 def other_operand(node: Node, source: Node) -> Value:
@@ -72,8 +82,7 @@ def _keeps_codes(activate: Node, source: Node, arithmetic: Arithmetic) -> bool:
     is_unclamped = source.op.activation == LINEAR  # type: ignore[attr-defined]
     if kind.quant is None or kind.dtype.itemsize > 2 or activation.slope != 1 or not is_unclamped:
         return False
-    types = [value.type for value in source.inputs]
-    source_rule = arithmetic.rule(source.op.rule_names(*types), types[0].dtype)
+    source_rule = rule_for(source, arithmetic)
     step = prepare(activate, arithmetic)
     if source_rule.verified and not step.verified:
         return False  # fusing would hide an unverified node
@@ -190,11 +199,32 @@ def _transpose_flag(side: int, flag: str) -> RewriteRule:
         if not has_one_scale(*node.inputs):
             return None
         inputs = list(node.inputs)
-        inputs[side] = transposed(transpose.output, (*range(rank - 2), rank - 1, rank - 2))
+        inputs[side] = transposed(transpose.output, _last_two_swapped(rank))
         flipped: dict[str, Any] = {flag: not getattr(node.op, flag)}
         return rebuilt(node, replace(node.op, **flipped), *inputs)
 
     return fold_transpose
+
+
+@rule(Match(MatMul, None, Match(View, Match(Transpose))))
+def fold_viewed_transpose(node: Node, view: Node, transpose: Node) -> Value | None:
+    """torch exports the keys of attention with their batch axes merged, transposed and split."""
+    assert isinstance(node.op, MatMul)
+    assert isinstance(transpose.op, Transpose)
+    x, keys, *bias = node.inputs
+    *batch, rows, columns = keys.type.shape
+    is_swap = transpose.op.perm == _last_two_swapped(transpose.output.type.rank)
+    if not (is_swap and keys.type.is_static and only_moves(view) and only_moves(transpose)):
+        return None
+    if transpose.output.type.shape[-2:] != (rows, columns):
+        return None
+    source = reshaped(transpose.inputs[0], (*batch, columns, rows))
+    flipped = replace(node.op, transpose_b=not node.op.transpose_b)
+    return source and rebuilt(node, flipped, x, source, *bias)
+
+
+def _last_two_swapped(rank: int) -> Perm:
+    return *range(rank - 2), rank - 1, rank - 2
 
 
 def fusion_rules(arithmetic: Arithmetic) -> list[RewriteRule]:
@@ -206,4 +236,5 @@ def fusion_rules(arithmetic: Arithmetic) -> list[RewriteRule]:
         matmul_to_dense,
         _transpose_flag(0, "transpose_a"),
         _transpose_flag(1, "transpose_b"),
+        fold_viewed_transpose,
     ]

@@ -7,7 +7,6 @@ import numpy as np
 
 from quantref.arithmetic.dtypes import is_float
 from quantref.graph import Node, Operator, Value, apply, constant
-from quantref.ops.activation import LINEAR
 from quantref.ops.binary import Add, Divide, Multiply, Power, Subtract
 from quantref.ops.normalization import LayerNorm, LogSoftmax, Softmax
 from quantref.ops.reductions import Mean, ReduceMax, Sum
@@ -27,7 +26,7 @@ from quantref.ops.unary import (
     Tanh,
 )
 from quantref.passes.engine import Match, Tree, rule
-from quantref.passes.fusion import is_float32, other_operand, rebuilt
+from quantref.passes.fusion import is_float32, is_plain, other_operand, rebuilt, scalar
 
 _PRIMITIVES = (Add, Subtract, Multiply, Divide, Power, Activate, HardSigmoid, Sigmoid, Tanh, Erf)
 
@@ -40,10 +39,6 @@ _PROBES = np.concatenate([-_MAGNITUDES, _MAGNITUDES])
 def _probed(activation: Operator) -> np.ndarray:
     with np.errstate(over="ignore"):
         return activation.compute(_PROBES)
-
-
-def _scalar(value: Value) -> float | None:
-    return float(value.data.item()) if value.data is not None and value.data.size == 1 else None
 
 
 @rule(Tree((Multiply, Divide), _PRIMITIVES, limit=12))
@@ -59,14 +54,14 @@ def recognize_activation(*nodes: Node) -> Value | None:
     )
     inner = {node.output for node in nodes}
     operands = {value for node in nodes for value in node.inputs} - inner
-    variables = [value for value in operands if _scalar(value) is None]
+    variables = [value for value in operands if scalar(value) is None]
     if len(nodes) < 2 or len(variables) != 1 or variables[0].type != nodes[0].output.type:
         return None
     if variables[0].type.dtype != np.float32 or any(v.type.dtype != np.float32 for v in inner):
         return None
     if any(value.type.quant is not None for value in operands):
         return None
-    known = {value: np.float64(_scalar(value) or 0) for value in operands}
+    known = {value: np.float64(scalar(value) or 0) for value in operands}
     known[variables[0]] = _PROBES  # type: ignore[assignment]
     with np.errstate(all="ignore"):
         for node in reversed(nodes):
@@ -90,14 +85,10 @@ def recognize_layer_norm_by_rsqrt(multiply: Node, root: Node, *variance: Node) -
     return _layer_norm(multiply, other_operand(multiply, root), *variance)
 
 
-def _is_plain(*nodes: Node) -> bool:
-    return is_float32(*nodes) and all(getattr(n.op, "activation", LINEAR) == LINEAR for n in nodes)
-
-
 def _layer_norm(last: Node, centered: Value, add: Node, mean: Node, square: Node) -> Value | None:
     assert isinstance(mean.op, Mean)
-    epsilon = _scalar(other_operand(add, mean))
-    if epsilon is None or not mean.op.keep_dims or not _is_plain(last, add, mean):
+    epsilon = scalar(other_operand(add, mean))
+    if epsilon is None or not mean.op.keep_dims or not is_plain(last, add, mean):
         return None
     if not _is_square_of(square, centered) or last.output.type != centered.type:
         return None
@@ -110,8 +101,8 @@ def _is_square_of(node: Node, x: Value) -> bool:
     if node.inputs[0] is not x or node.output.type != x.type:
         return False
     if isinstance(node.op, Power):
-        return node.inputs[1].type.quant is None and _scalar(node.inputs[1]) == 2
-    return node.inputs[-1] is x and _is_plain(node)
+        return node.inputs[1].type.quant is None and scalar(node.inputs[1]) == 2
+    return node.inputs[-1] is x and is_plain(node)
 
 
 def _uncentered(centered: Value, axes: tuple[int, ...]) -> Value | None:
@@ -120,7 +111,7 @@ def _uncentered(centered: Value, axes: tuple[int, ...]) -> Value | None:
     if subtract is None or not isinstance(subtract.op, Subtract):
         return None
     x, mean = subtract.inputs[0], subtract.inputs[1].producer
-    if mean is None or not isinstance(mean.op, Mean) or not _is_plain(subtract, mean):
+    if mean is None or not isinstance(mean.op, Mean) or not is_plain(subtract, mean):
         return None
     is_same_mean = mean.op.keep_dims and mean.op.distinct_axes(mean.inputs[0].type.rank) == axes
     return x if is_same_mean and mean.inputs[0] is x else None
@@ -130,7 +121,7 @@ def _uncentered(centered: Value, axes: tuple[int, ...]) -> Value | None:
 def fold_into_layer_norm(node: Node, norm: Node) -> Value | None:
     """A constant factor becomes the scale, and a constant term the bias."""
     operand: Any = other_operand(node, norm)
-    if operand.data is None or not _is_plain(node, norm) or node.output.type != norm.output.type:
+    if operand.data is None or not is_plain(node, norm) or node.output.type != norm.output.type:
         return None
     if isinstance(node.op, Multiply):
         return rebuilt(norm, norm.op, *norm.inputs, operand) if len(norm.inputs) == 1 else None

@@ -11,7 +11,7 @@ from quantref.errors import require
 from quantref.formats.samples import Repeated, feeds_for
 from quantref.graph import Graph, Node
 from quantref.ops.step import Step, prepare
-from quantref.passes import optimize, specialize
+from quantref.passes import optimize_to_run, specialize
 from quantref.passes.qdq import fold_quantization
 from quantref.runtime.backend import Arrays, Backend, Plan, open_backend
 from quantref.runtime.batching import run_in_batches
@@ -99,7 +99,7 @@ class Interpreter:
         graph = self._planner(self._output_names).graph
         if inputs is not None:
             shapes = [a.shape for a in bind_inputs(self.graph.inputs, inputs) + self._state]
-            graph = optimize(specialize(graph, shapes, self.arithmetic), self.arithmetic)
+            graph = optimize_to_run(specialize(graph, shapes, self.arithmetic), self.arithmetic)
         return [prepare(node, self.arithmetic) for node in graph.nodes]
 
     def unverified(self, inputs: Inputs | None = None) -> list[Node]:
@@ -141,4 +141,4 @@ def _plan_outputs(
             outputs=[*graph.outputs, *(state.update for state in graph.states)],
             states=(),
         )
-    return Planner(optimize(graph, arithmetic), backend, arithmetic)
+    return Planner(optimize_to_run(graph, arithmetic), backend, arithmetic)

@@ -11,7 +11,7 @@ from quantref.arithmetic import Arithmetic
 from quantref.graph import Graph, Node, Operator, Value
 from quantref.ops.dynamic import Late
 from quantref.ops.step import prepare
-from quantref.passes import optimize, specialize
+from quantref.passes import optimize_to_run, specialize
 from quantref.passes.engine import transform
 from quantref.runtime.backend import Arrays, Backend, Plan
 
@@ -35,7 +35,7 @@ class Planner:
     def _build(self, shapes: Shapes) -> Plan:
         graph = self.graph
         if not all(value.type.is_static for value in graph.inputs):
-            graph = optimize(specialize(graph, shapes, self.arithmetic), self.arithmetic)
+            graph = optimize_to_run(specialize(graph, shapes, self.arithmetic), self.arithmetic)
         if any(map(_waits_for_data, graph.nodes)):
             return StagedPlan(graph, self.backend, self.arithmetic)
         return self.backend.compile(graph, [prepare(n, self.arithmetic) for n in graph.nodes])
@@ -97,4 +97,4 @@ class StagedPlan(Plan):
                 return new.with_inputs(new.inputs[:-count], resolved).outputs
 
             tail = transform(self._graph.replace(inputs=self._carried), resolve)
-        return Planner(optimize(tail, self._arithmetic), self._backend, self._arithmetic)
+        return Planner(optimize_to_run(tail, self._arithmetic), self._backend, self._arithmetic)
