@@ -1,23 +1,82 @@
 """Restating what ONNX cannot say directly, or what onnxruntime would not fuse, in simpler nodes."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from quantref.arithmetic import Quantizing, QuantParams, dequantize, quantize
 from quantref.arithmetic.dtypes import integer_range
+from quantref.errors import QuantrefError
 from quantref.graph import Graph, Node, Value, apply, constant, make_node
 from quantref.ops.activation import LINEAR
+from quantref.ops.blocks import BatchToSpace, SpaceToBatch
 from quantref.ops.codes import Reinterpret
+from quantref.ops.indexing import Gather
 from quantref.ops.movement import Flatten, Reshape, Transpose, View
+from quantref.ops.padding import Pad, real_zero
 from quantref.ops.products import Dense, Product
 from quantref.ops.unary import Activate, Dequantize, Quantize
+from quantref.ops.window import Pair
 from quantref.passes.engine import transform
 
 
 def lower(graph: Graph) -> Graph:
-    return transform(graph, lambda _, node: _stored_weights(node) or _quantized_node(node))
+    def restate(_: Node, node: Node) -> Value | None:
+        return _stored_weights(node) or _rearrangement(node) or _quantized_node(node)
+
+    return transform(graph, restate)
+
+
+def _rearrangement(node: Node) -> Value | None:
+    op, quant = node.op, node.output.type.quant
+    if isinstance(op, SpaceToBatch):
+        y = _space_to_batch(op, *node.inputs)
+    elif isinstance(op, BatchToSpace):
+        y = _batch_to_space(op, *node.inputs)
+    elif isinstance(op, Pad) and op.mode == "symmetric":
+        y = _mirrored(op, node.inputs[0])
+    else:
+        return None
+    return y if y.type.quant == quant else apply(Quantize(), y, quant=quant)
+
+
+def _padded(x: Value, edges: Sequence[Pair], *fill: Value) -> Value:
+    """x with these amounts added to the axes after the batch."""
+    pads = ((0, 0), *edges, *[(0, 0)] * (x.type.rank - 1 - len(edges)))
+    return apply(Pad(pads, "constant" if fill else "edge"), x, *fill) if np.any(edges) else x
+
+
+def _space_to_batch(op: SpaceToBatch, x: Value, fill: Value | None = None) -> Value:
+    x, count = _padded(x, op.pads, fill or real_zero(x.type)), len(op.block)
+    batch, *dims = x.type.shape
+    size, rest = [dim // block for dim, block in zip(dims, op.block, strict=False)], dims[count:]
+    x = apply(Reshape((batch, *chain(*zip(size, op.block, strict=True)), *rest)), x)
+    end = 2 * count + 1
+    order = (*range(2, end, 2), 0, *range(1, end, 2), *range(end, x.type.rank))
+    return apply(Reshape((batch * math.prod(op.block), *size, *rest)), apply(Transpose(order), x))
+
+
+def _batch_to_space(op: BatchToSpace, x: Value) -> Value:
+    (_, *dims), count = x.type.shape, len(op.block)
+    x = apply(Reshape((*op.block, -1, *dims)), x)
+    pairs = ((count + 1 + axis, axis) for axis in range(count))
+    x = apply(Transpose((count, *chain(*pairs), *range(2 * count + 1, x.type.rank))), x)
+    size = (dim * block for dim, block in zip(dims, op.block, strict=False))
+    x = apply(Reshape((-1, *size, *dims[count:])), x)
+    return _padded(x, [(-before, -after) for before, after in op.crops])
+
+
+def _mirrored(op: Pad, x: Value) -> Value:
+    for axis, (length, pair) in enumerate(zip(x.type.shape, op.pads, strict=True)):
+        if any(pair):
+            if not isinstance(length, int):
+                raise QuantrefError("ONNX can pad symmetrically only an axis of fixed length")
+            x = apply(Gather(axis), x, constant(Pad((pair,), op.mode).compute(np.arange(length))))
+    return x
 
 
 def _stored_weights(node: Node) -> Value | None:

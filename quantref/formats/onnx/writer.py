@@ -23,9 +23,10 @@ OPSET = 21
 def write(graph: Graph) -> bytes:
     """An ONNX file for any graph. Quantized types become QuantizeLinear and DequantizeLinear."""
     require(not graph.states, "ONNX cannot hold a graph that keeps state between runs")
+    graph = lower(graph)
     missing = sorted({node.op.name for node in graph.nodes if type(node.op) not in WRITERS})
     require(not missing, f"these operators cannot be written to ONNX: {', '.join(missing)}")
-    model = _model(lower(graph))
+    model = _model(graph)
     size = sum(len(tensor.raw_data) for tensor in model.graph.initializer)
     require(size < checker.MAXIMUM_PROTOBUF, "the weights exceed the 2 GB that one file can hold")
     faults = []

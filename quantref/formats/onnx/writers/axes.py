@@ -95,9 +95,12 @@ def _l2_normalize(out: Placement, node: Node, op: normalization.L2Normalize) -> 
 def _lrn(out: Placement, node: Node, op: normalization.LocalResponseNorm) -> Placed:
     layout = _channels_second(node.inputs[0], op.axis)
     factors = {"alpha": float(op.alpha * op.size), "beta": float(op.beta), "bias": float(op.bias)}
-    return Placed(
-        out.emit("LRN", out.real(node.inputs[0], layout), size=op.size, **factors), layout
-    )
+    x = out.real(node.inputs[0], layout)
+    # onnxruntime takes only a rank of 4.
+    added = int64s([0, 2, 3] if len(layout) == 1 else range(len(layout), 4))
+    x = out.emit("Unsqueeze", x, added) if added.size else x
+    y = out.emit("LRN", x, size=op.size, **factors)
+    return Placed(out.emit("Squeeze", y, added) if added.size else y, layout)
 
 
 @writes(normalization.BatchNorm)

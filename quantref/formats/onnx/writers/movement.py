@@ -136,7 +136,6 @@ def _slice(out: Placement, node: Node, op: Slice) -> Placed:
 
 @writes(Pad)
 def _pad(out: Placement, node: Node, op: Pad) -> Placed:
-    require(op.mode != "symmetric", "ONNX has no symmetric padding")
     x, *fill = node.inputs
     layout = out.layout(x)
     amounts = int64s(op.pads[axis][side] for side in (0, 1) for axis in layout)
