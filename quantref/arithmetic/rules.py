@@ -52,6 +52,8 @@ _FORMS = {
     "DilatedDepthwiseConv2D": "DepthwiseConv2D",
     "DepthwiseConv2D": "Conv2D",
     "AsymmetricMatMul": "MatMul",
+    "BroadcastAdd": "Add",
+    "BroadcastMultiply": "Multiply",
     "GlobalAveragePool": "Mean",
     "LeakyRelu": "Activate",
     "Relu6": "Activate",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from quantref.arithmetic import Arithmetic, Rule
 from quantref.errors import QuantrefError
 from quantref.graph import Node
 from quantref.ops.activation import RELU6
+from quantref.ops.binary import Add, Multiply
 from quantref.ops.formulas import Numbers, numbers_for
 from quantref.ops.products import Conv2D, MatMul
 from quantref.ops.unary import Activate
@@ -51,7 +53,14 @@ def rule_names(node: Node) -> tuple[str, ...]:
         return ("DilatedDepthwiseConv2D", *names)
     if isinstance(op, MatMul) and (w := node.inputs[1].type.quant) and w.zero_point.any():
         return ("AsymmetricMatMul", *names)
+    if isinstance(op, Add | Multiply) and _broadcasts(node):
+        return (f"Broadcast{op.name}", *names)
     return names
+
+
+def _broadcasts(node: Node) -> bool:
+    a, b = (value.type.shape[::-1] for value in node.inputs)
+    return any(first != second for first, second in zip_longest(a, b, fillvalue=1))
 
 
 def rule_key(node: Node, arithmetic: Arithmetic) -> str | None:

@@ -1,11 +1,11 @@
 """Elementwise integer arithmetic on two tensors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from quantref.arithmetic import Rescale, Rounding, Rule
+from quantref.arithmetic import FixedRescale, Rescale, Rounding, Rule
 from quantref.arithmetic.dtypes import is_byte
 from quantref.arithmetic.rescale import (
     UNCHANGED,
@@ -88,6 +88,16 @@ def _add(node: Node, rule: Rule) -> RescaledPair | Unverified | None:
     powers = np.log2([scale for scale, _ in params])
     may_shift = np.all(np.abs(powers - np.rint(powers)) < 1e-3) and np.ptp(powers) > 0
     return Unverified(numbers) if may_shift else numbers
+
+
+@formula("add-negated", Subtract)
+def _add_negated(node: Node, rule: Rule) -> RescaledPair | Unverified | None:
+    """As "add" with the second multiplier negated, which turns its upward ties downward."""
+    numbers = _add(node, rule)
+    if not isinstance(numbers, RescaledPair) or not isinstance(numbers.b_rescale, FixedRescale):
+        return numbers
+    offset = np.asarray(np.maximum(numbers.b_rescale.offset - 1, 0))
+    return replace(numbers, b_rescale=replace(numbers.b_rescale, offset=offset))
 
 
 @formula("multiply", Multiply)

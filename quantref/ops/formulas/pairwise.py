@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from quantref.arithmetic import Rescale, Rule, fixed_point
+from quantref.arithmetic import Derivation, Rescale, Rule, fixed_point
 from quantref.arithmetic.dtypes import integer_range, saturate
 from quantref.arithmetic.rescale import real_multiplier, rescale_by, split_multiplier
 from quantref.graph import Node
@@ -100,7 +100,9 @@ def _prelu(node: Node, rule: Rule) -> SlopedPair | None:
     if (params := per_tensor(node)) is None:
         return None
     (a_scale, a_zero), (b_scale, b_zero), (y_scale, y_zero) = params
-    positive = rescale_by(real_multiplier(a_scale, 1, y_scale, rule.derivation), rule)
+    # With no product to widen first, C divides two float32 scales in float32.
+    plain = Derivation.FLOAT32 if rule.derivation == Derivation.MIXED else rule.derivation
+    positive = rescale_by(real_multiplier(a_scale, 1, y_scale, plain), rule)
     negative = rescale_by(real_multiplier(a_scale, b_scale, y_scale, rule.derivation), rule)
     return SlopedPair(a_zero, b_zero, positive, negative, y_zero)
 

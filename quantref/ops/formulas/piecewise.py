@@ -40,6 +40,19 @@ def _requantize(node: Node, rule: Rule) -> Table | WideTable | None:
     return table_of(node, np.clip(scaled + y_zero, *limits))
 
 
+@formula("clamp-requantize", Activate)
+def _clamp_requantize(node: Node, rule: Rule) -> Table | WideTable | None:
+    """A clamp in the input's quantization, and then a change of scale."""
+    assert isinstance(node.op, Activate)
+    if (params := per_tensor(node)) is None or node.op.activation.slope != 1:
+        return None
+    (x_scale, x_zero), (y_scale, y_zero) = params
+    x = node.inputs[0].type
+    clamped = np.clip(every_code(x.dtype), *code_limits(node.op.activation, x, rule))
+    rescale = rescale_by(real_multiplier(x_scale, 1, y_scale, rule.derivation), rule)
+    return table_of(node, rescale.apply(clamped - x_zero) + y_zero)
+
+
 @formula("hard-swish", HardSwish)
 def _hard_swish(node: Node, rule: Rule) -> Table | WideTable | None:
     """`x * gate` in 16-bit fixed point, where the gate maps -3..3 to 0..1."""

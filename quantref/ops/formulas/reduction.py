@@ -6,11 +6,11 @@ from functools import reduce
 
 import numpy as np
 
-from quantref.arithmetic import Rescale, Rule
-from quantref.arithmetic.dtypes import saturate
-from quantref.arithmetic.rescale import rescale_by, rescale_from, split_multiplier
+from quantref.arithmetic import Rescale, Rounding, Rule
+from quantref.arithmetic.dtypes import integer_range, saturate
+from quantref.arithmetic.rescale import fixed_rescale, rescale_by, rescale_from, split_multiplier
 from quantref.graph import Node
-from quantref.ops.formulas.base import Numbers, formula, per_tensor
+from quantref.ops.formulas.base import Numbers, formula, per_tensor, shares_dtype
 from quantref.ops.reductions import Mean, ReduceProduct, Reduction, Sum
 
 
@@ -118,6 +118,20 @@ def _truncated_mean(node: Node, rule: Rule) -> TruncatedMean | None:
         return None
     (x_scale, x_zero), (y_scale, y_zero) = params
     return TruncatedMean(count, x_zero, rescale_by(float(x_scale) / float(y_scale), rule), y_zero)
+
+
+@formula("rounded-mean", Mean)
+def _rounded_mean(node: Node, rule: Rule) -> RescaledSum | None:
+    """The mean of the raw codes, with ties upward. The scales play no part."""
+    if not shares_dtype(node) or not (count := _count(node)):
+        return None
+    lowest, highest = integer_range(node.output.type.dtype)
+    if count * (highest - lowest + 1) > 2**29:
+        return None
+    # A 30-bit reciprocal, rounded up, divides such sums exactly.
+    shift = 29 + count.bit_length()
+    divide = fixed_rescale(-(-(2**shift) // count), 31 - shift, Rounding.FLOOR)
+    return RescaledSum(count // 2 - count * lowest, divide, lowest, _axes(node))
 
 
 @formula("running-product", ReduceProduct)
