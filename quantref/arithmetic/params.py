@@ -22,9 +22,9 @@ def _code_dtype(dtype: DTypeLike) -> np.dtype:
     return checked
 
 
-def _numbers(values: ArrayLike, what: str) -> np.ndarray:
+def _numbers(values: ArrayLike, what: str, dtype: DTypeLike = np.float64) -> np.ndarray:
     try:
-        return np.asarray(values, np.float64)
+        return np.asarray(values, dtype)
     except (TypeError, ValueError):
         raise QuantrefError(f"{what} must be numbers, not {reprlib.repr(values)}") from None
 
@@ -75,7 +75,10 @@ class QuantParams:
             {scales.size, zero_points.size} <= {1, count},
             f"{scales.size} scales do not go with {zero_points.size} zero points",
         )
-        require(count == 1 or axis is not None, f"{count} scales need an axis to lie along")
+        require(
+            count == 1 or isinstance(axis, int | np.integer),
+            f"{count} scales need an axis to lie along, not {axis!r}",
+        )
         require(((scales > 0) & (scales < np.inf)).all(), "scales must be positive and finite")
         low, high = integer_range(self.dtype)
         is_code = (
@@ -174,7 +177,7 @@ def quantize(
     precision = np.float32 if params.dtype.itemsize < 4 else np.float64
     require(rounding in tuple(Quantizing), f"rounding must be one of: {', '.join(Quantizing)}")
     with np.errstate(over="ignore", invalid="ignore"):
-        real = np.asarray(values, precision)
+        real = _numbers(values, "values", precision)
         scale, zero_point = params.along(real.shape)
         steps = real * (1 / scale) if "reciprocal" in rounding else real / scale
     steps = np.where(np.isnan(steps), 0, steps)

@@ -5,8 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import quantref as qr
 from quantref.ops.products import Dense
@@ -16,15 +14,6 @@ from tests.support.quantized_nodes import Case, Draw, draw_case
 from tests.support.roundings import ROUNDINGS, times
 
 MICRO = qr.PRESETS["tflite-micro"]
-
-hardware = st.fixed_dictionaries(
-    {
-        "rounding": st.sampled_from(list(qr.Rounding)),
-        "multiplier_bits": st.sampled_from([32, 24, 16, 8, 3]),
-        "accumulator_bits": st.sampled_from([None, 48, 32, 20, 16, 12]),
-        "saturate": st.booleans(),
-    }
-)
 
 
 @pytest.mark.parametrize("rounding", ROUNDINGS)
@@ -56,11 +45,18 @@ def test_a_dense_layer_computes_as_the_fields_say(rounding, width, saturate, bit
         *("Mean:int8", "AveragePool2D:int8", "Quantize:int8,int8", "LeakyRelu:int8,int8"),
     ],
 )
-@settings(max_examples=10, derandomize=True, deadline=None)
-@given(changes=hardware, seed=st.integers(0, 999))
-def test_derived_rules_stay_on_the_kernels(key, changes, seed):
-    case = draw_case(key, seed, dyadic=seed % 2)
-    assert_matches_definition(case.graph, case.inputs, MICRO.derive("npu", **changes))
+def test_derived_rules_stay_on_the_kernels(key):
+    draw = Draw(list(key.encode()))
+    for seed, rounding in enumerate(qr.Rounding):
+        npu = MICRO.derive(
+            "npu",
+            rounding=rounding,
+            multiplier_bits=draw.pick(32, 24, 16, 8, 3),
+            accumulator_bits=draw.pick(None, 48, 32, 20, 16, 12),
+            saturate=draw.pick(False, True),
+        )
+        case = draw_case(key, seed, dyadic=seed % 2)
+        assert_matches_definition(case.graph, case.inputs, npu)
 
 
 def node(name):

@@ -56,7 +56,9 @@ def test_each_verified_rule_gives_the_runtimes_bytes(preset, key):
     arithmetic = PRESETS[preset]
     plain, dyadic = (verified_cases(key, arithmetic, flag) for flag in (False, True))
     near_ties = [each for case in plain[::2] if case.free for each in case.around_a_tie(arithmetic)]
-    for case in (*plain, *dyadic, *near_ties):
+    stretched = [case.stretched(power) for case in plain[:1] if case.free for power in (-6, 6)]
+    stretched = [case for case in stretched if prepare(case.node, arithmetic).verified]
+    for case in (*plain, *dyadic, *near_ties, *stretched):
         expected = in_runtime(case, preset)
         np.testing.assert_array_equal(case.evaluate(arithmetic), expected, case.op, strict=True)
 
@@ -92,6 +94,15 @@ def test_presets_differ_where_their_runtimes_do(first, second, key):
         if theirs.any():
             return
     pytest.fail("the runtimes agreed on every case")
+
+
+@pytest.mark.parametrize(
+    ("key", "power"), [("Sum:int8", -18), ("Dense:int16,int8,int16", -20), ("Less:int8,int8", 6)]
+)
+def test_scales_that_break_the_runtime_are_not_called_verified(key, power):
+    case = draw_case(key, 8).stretched(power)
+    assert np.any(case.evaluate(PRESETS["litert"]) != in_runtime(case, "litert"))
+    assert qr.Interpreter(case.graph, arithmetic="litert").unverified()
 
 
 def equal_logits(length, y_dtype):

@@ -58,6 +58,10 @@ class Case:
             return replace(self, output=new)
         return replace(self, operands=[(array, new), *others])
 
+    def stretched(self, power):
+        """The case with its free scale times `2**power`."""
+        return self.nudged(power << 23)
+
     def around_a_tie(self, arithmetic):
         """Two cases, on adjacent float32 scales between which some result changes."""
         start, low, high = self.evaluate(arithmetic), 0, 2**15

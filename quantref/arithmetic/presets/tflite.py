@@ -131,6 +131,8 @@ _XNNPACK = {
     **only("Dense", Rule("product", Rounding.DOUBLE_UP), "int16,int8,int16"),
     **rules("AsymmetricMatMul", "product", "int8,int8,int8"),
     **only("Quantize", Rule("real-by-eights", quantizing=Quantizing.RECIPROCAL), "float32,int16"),
+    **only("Quantize", "vector-requantize", "int8,uint8 uint8,int8"),
+    **only("Sigmoid Tanh", "scaled-wide-sigmoid", "int16"),
     **rules("Softmax", "float-softmax", f"{_BYTES} int8,int16"),
     **rules("LogSoftmax", "float-log-softmax", "int8 uint8"),
     # These optimized kernels have arithmetic of their own, which is not reproduced.
@@ -139,7 +141,7 @@ _XNNPACK = {
         Rule("product", Rounding.DOUBLE_UP),
     ),
     "Sum:int16": Rule("sum"),
-    "Tanh:int16": Rule("wide-sigmoid"),
+    "Add:int16,int16": Rule("add"),
     # XNNPACK quantizes the inputs of hybrid layers in ways of its own, which are not reproduced.
     **{key: Rule() for key, rule in _LITERT.items() if rule.formula == "hybrid"},
     # XNNPACK itself.

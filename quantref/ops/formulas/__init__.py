@@ -19,6 +19,7 @@ from quantref.ops.formulas.base import (
     is_copy,
     is_quantized,
 )
+from quantref.ops.formulas.overflow import may_overflow
 from quantref.ops.formulas.pairs import SaturatedSums, saturates_pairs
 from quantref.ops.formulas.product import OutputStage
 from quantref.ops.formulas.table import Table, as_table
@@ -43,7 +44,10 @@ def numbers_for(node: Node, rule: Rule) -> tuple[Numbers, bool]:
         return Real(rule.quantizing), True
     found = _apply_formula(node, rule)
     if isinstance(found, Numbers):
-        numbers, verified = found, rule.verified
+        numbers, verified = (
+            found,
+            rule.verified and (isinstance(found, Real) or not may_overflow(node)),
+        )
     else:
         numbers, verified = found.numbers if found else Real(rule.quantizing), False
     return as_table(node, numbers) or numbers, verified

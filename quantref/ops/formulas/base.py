@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -35,10 +35,13 @@ Formula = Callable[[Node, Rule], Numbers | Unverified | None]
 FORMULAS: dict[str, tuple[Formula, tuple[type[Operator], ...]]] = {}
 
 
-def formula(name: str, *operators: type[Operator]) -> Callable[[Formula], Formula]:
+F = TypeVar("F", bound=Formula)
+
+
+def formula(name: str, *operators: type[Operator]) -> Callable[[F], F]:
     """Register a formula for these classes of operator, or else for all."""
 
-    def register(function: Formula) -> Formula:
+    def register(function: F) -> F:
         FORMULAS[name] = function, operators or (Operator,)
         return function
 

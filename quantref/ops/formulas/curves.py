@@ -11,7 +11,7 @@ from quantref.arithmetic.interpolation import interpolate, sample_function, sigm
 from quantref.arithmetic.rescale import rescale_from, split_multiplier
 from quantref.graph import Node
 from quantref.ops import unary
-from quantref.ops.formulas.base import formula, has_output, per_tensor
+from quantref.ops.formulas.base import Unverified, formula, has_output, per_tensor
 from quantref.ops.formulas.table import Table, WideTable, every_code, table_of
 
 
@@ -122,12 +122,21 @@ def _fixed_sigmoid(node: Node, rule: Rule) -> Table | WideTable | None:
     x_scale, x_zero = params[0]
     mantissa, exponent = split_multiplier(float(x_scale) * 2**27)
     radius = int(15 * 2.0 ** (27 - int(exponent)))
+    if radius == 0:
+        return None
     centered = every_code(dtype) - x_zero
     scaled = rescale_from(mantissa, exponent, rule).apply(np.clip(centered, -radius, radius))
     fine = (fixed_point.tanh if is_tanh else fixed_point.logistic)(scaled, 4)
     steps = fixed_point.shift_right(fine, 31 - bits)
     steps = np.select([centered <= -radius, centered >= radius], [-256, 256], steps)
     return table_of(node, steps + zero_point)
+
+
+def _native_power(node: Node) -> int | None:
+    """The power of two that the runtimes take the input's scale for, if it needs no multiplier."""
+    logarithm = math.log2(node.inputs[0].type.params.scale)
+    powers = (-12, -11) if isinstance(node.op, unary.Tanh) else (-12,)
+    return next((power for power in powers if abs(logarithm - power) < 1e-3), None)
 
 
 @formula("wide-sigmoid", unary.Sigmoid, unary.Tanh)
@@ -139,11 +148,16 @@ def _wide_sigmoid(node: Node, rule: Rule) -> Table | WideTable | None:
     x_scale, x_zero = params[0]
     is_tanh = isinstance(node.op, unary.Tanh)
     multiplier, shift = float(x_scale) * 3 * 4096, 0
-    # The runtimes take a scale whose logarithm is within 0.001 of these powers for exactly that.
-    for power in (-12, -11) if is_tanh else (-12,):
-        if abs(math.log2(x_scale) - power) < 1e-3:
-            multiplier = 3 * 2.0 ** (12 + power)
+    if (power := _native_power(node)) is not None:
+        multiplier = 3 * 2.0 ** (12 + power)
     while multiplier <= 32767 / 2 and shift <= 30:
         multiplier, shift = 2 * multiplier, shift + 1
     scaled = (every_code(dtype) - x_zero) * int(min(multiplier, 2**31)) + ((1 << shift) >> 1)
     return table_of(node, (tanh_q15 if is_tanh else sigmoid_q15)(scaled >> shift))
+
+
+@formula("scaled-wide-sigmoid", unary.Sigmoid, unary.Tanh)
+def _scaled_wide_sigmoid(node: Node, rule: Rule) -> Table | WideTable | Unverified | None:
+    """As "wide-sigmoid", for a runtime with another kernel for the scales that need none."""
+    table = _wide_sigmoid(node, rule)
+    return Unverified(table) if table and _native_power(node) is not None else table

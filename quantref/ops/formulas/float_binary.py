@@ -7,6 +7,7 @@ import numpy as np
 from quantref.arithmetic import Rule
 from quantref.arithmetic.fma import fma
 from quantref.graph import Node
+from quantref.ops.binary import Add, Multiply
 from quantref.ops.formulas.base import Numbers, Real, clamp_limits, formula, per_tensor
 
 # With larger factors a result may not fit the int32 that the runtime converts it to.
@@ -53,7 +54,7 @@ def _mixes_dtypes(node: Node) -> bool:
     return len({value.type.dtype for value in (*node.inputs, node.output)}) > 1
 
 
-@formula("fused-add")
+@formula("fused-add", Add)
 def _fused_add(node: Node, rule: Rule) -> FusedAdd | Real | None:
     params = per_tensor(node, widest=1)
     if params is None or (limits := clamp_limits(node, rule)) is None:
@@ -68,7 +69,7 @@ def _fused_add(node: Node, rule: Rule) -> FusedAdd | Real | None:
     return FusedAdd(a_factor, b_factor, offset, *limits)
 
 
-@formula("float-multiply")
+@formula("float-multiply", Multiply)
 def _float_multiply(node: Node, rule: Rule) -> FloatProduct | Real | None:
     params = per_tensor(node, widest=1)
     if params is None or (limits := clamp_limits(node, rule)) is None:

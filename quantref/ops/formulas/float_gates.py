@@ -9,7 +9,7 @@ from quantref.arithmetic.fma import fma
 from quantref.graph import Node
 from quantref.ops.formulas.base import formula, per_tensor
 from quantref.ops.formulas.table import Table, every_code
-from quantref.ops.unary import HardSigmoid
+from quantref.ops.unary import HardSigmoid, HardSwish, Sigmoid
 
 # On -18..18, sigmoid(x) is near 1/2 + x * P(x^2) / Q(x^2). The highest power comes first.
 _LIMIT = 18
@@ -49,11 +49,11 @@ def _table(node: Node, rule: Rule, function: Callable[[np.ndarray], np.ndarray])
     return Table(quantize(function(dequantize(every_code(x.dtype), x)), y, rule.quantizing))
 
 
-@formula("rational-sigmoid")
+@formula("rational-sigmoid", Sigmoid)
 def _rational_sigmoid(node: Node, rule: Rule) -> Table | None:
     return _table(node, rule, rational_sigmoid)
 
 
-@formula("gated-hard-swish")
+@formula("gated-hard-swish", HardSwish)
 def _gated_hard_swish(node: Node, rule: Rule) -> Table | None:
     return _table(node, rule, lambda x: x * HardSigmoid().compute(x))

@@ -52,13 +52,13 @@ def _mean(node: Node, axes: tuple[int, ...]) -> RescaledSum | None:
     )
 
 
-@formula("float-mean")
+@formula("float-mean", Mean)
 def _float_mean(node: Node, rule: Rule) -> RescaledSum | None:
     assert isinstance(node.op, Mean)
     return _mean(node, node.op.distinct_axes(node.inputs[0].type.rank))
 
 
-@formula("float-average-pool")
+@formula("float-average-pool", AveragePool2D)
 def _float_average_pool(node: Node, rule: Rule) -> RescaledSum | Real | None:
     """A window over the whole image sums codes; any other sums real values."""
     op, x = node.op, node.inputs[0].type
@@ -72,7 +72,7 @@ def _float_average_pool(node: Node, rule: Rule) -> RescaledSum | Real | None:
     return Real(Quantizing.SHIFTED_EVEN)
 
 
-@formula("ratio-softmax")
+@formula("ratio-softmax", Softmax)
 def _ratio_softmax(node: Node, rule: Rule) -> RatioSoftmax | None:
     op, x = node.op, node.inputs[0].type
     assert isinstance(op, Softmax)

@@ -108,8 +108,12 @@ def _prelu(node: Node, rule: Rule) -> SlopedPair | None:
 
 
 @formula("compare", Comparison)
-def _compare(node: Node, rule: Rule) -> RescaledComparison | None:
+def _compare(node: Node, rule: Rule) -> RescaledComparison | Unverified | None:
     if (params := scale_and_zero(node.inputs)) is None:
         return None
     (a_scale, a_zero), (b_scale, b_zero) = params
-    return RescaledComparison(a_zero, b_zero, rescale_by(a_scale, rule), rescale_by(b_scale, rule))
+    numbers = RescaledComparison(
+        a_zero, b_zero, rescale_by(a_scale, rule), rescale_by(b_scale, rule)
+    )
+    # From a scale of one on, TFLite Micro aborts and LiteRT returns noise.
+    return numbers if max(a_scale, b_scale) < 1 else Unverified(numbers)

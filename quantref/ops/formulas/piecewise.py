@@ -1,8 +1,10 @@
 """Piecewise linear and quadratic functions of one tensor, computed in integers."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from quantref.arithmetic import Rule, fixed_point
+from quantref.arithmetic import Rounding, Rule, fixed_point
 from quantref.arithmetic.dtypes import is_byte
 from quantref.arithmetic.rescale import (
     narrow_mantissa,
@@ -13,7 +15,7 @@ from quantref.arithmetic.rescale import (
 )
 from quantref.graph import Node
 from quantref.ops.activation import LINEAR
-from quantref.ops.formulas.base import code_limits, formula, per_tensor, shares_dtype
+from quantref.ops.formulas.base import Unverified, code_limits, formula, per_tensor, shares_dtype
 from quantref.ops.formulas.table import Table, WideTable, every_code, table_of
 from quantref.ops.unary import Abs, Activate, HardSwish, Quantize
 
@@ -38,6 +40,16 @@ def _requantize(node: Node, rule: Rule) -> Table | WideTable | None:
         scaled = np.where(centered < 0, times(activation.slope), scaled)
     limits = code_limits(activation, node.output.type, rule)
     return table_of(node, np.clip(scaled + y_zero, *limits))
+
+
+@formula("vector-requantize", Quantize)
+def _vector_requantize(node: Node, rule: Rule) -> Table | WideTable | Unverified | None:
+    """For a kernel whose vectors round ties upward, and whose last elements follow the rule."""
+    vectors = _requantize(node, replace(rule, rounding=Rounding.DOUBLE_UP))
+    tail = _requantize(node, rule)
+    if vectors is None or tail is None:
+        return None
+    return tail if np.array_equal(vectors.entries, tail.entries) else Unverified(vectors)
 
 
 @formula("clamp-requantize", Activate)
@@ -65,7 +77,8 @@ def _hard_swish(node: Node, rule: Rule) -> Table | WideTable | None:
         split_multiplier(real_multiplier(x_scale, 1 / 128, scale, rule.derivation))
         for scale in (y_scale, 3 / 32768)
     )
-    if y_exponent > 0:
+    # The runtimes refuse larger exponents, and smaller ones shift a 16-bit value too far.
+    if not -15 < y_exponent <= 0:
         return None
 
     def times(values: np.ndarray, mantissa: np.ndarray) -> np.ndarray:
