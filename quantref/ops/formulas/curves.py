@@ -120,10 +120,10 @@ def _fixed_sigmoid(node: Node, rule: Rule) -> Table | WideTable | None:
     if not has_output(node, dtype, 2.0**-bits, zero_point):
         return None
     x_scale, x_zero = params[0]
+    if x_scale >= 8:  # Q4.27 holds no such step
+        return None
     mantissa, exponent = split_multiplier(float(x_scale) * 2**27)
     radius = int(15 * 2.0 ** (27 - int(exponent)))
-    if radius == 0:
-        return None
     centered = every_code(dtype) - x_zero
     scaled = rescale_from(mantissa, exponent, rule).apply(np.clip(centered, -radius, radius))
     fine = (fixed_point.tanh if is_tanh else fixed_point.logistic)(scaled, 4)

@@ -21,7 +21,8 @@ def may_overflow(node: Node) -> bool:
     # A result that is itself 32-bit has no clamp to miss.
     if y is None or y.dtype.itemsize > 2 or not quants:
         return False
-    return _largest_result(node, quants) >= 2**31 * float(y.scale.min())
+    # A value is shifted left before its mantissa, of a half or more, scales it down.
+    return _largest_result(node, quants) >= 2**30 * float(y.scale.min())
 
 
 def _largest_result(node: Node, quants: list[QuantParams]) -> float:
