@@ -7,6 +7,7 @@ import numpy as np
 
 from quantref.arithmetic.dtypes import is_float
 from quantref.graph import Node, Operator, Value, apply, constant
+from quantref.ops.activation import LINEAR
 from quantref.ops.binary import Add, Divide, Multiply, Power, Subtract
 from quantref.ops.normalization import LayerNorm, LogSoftmax, Softmax
 from quantref.ops.reductions import Mean, ReduceMax, Sum
