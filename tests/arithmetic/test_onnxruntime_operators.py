@@ -188,7 +188,7 @@ def test_binary_in_float(dtype, kind):
     for rng, builder in cases():
         a, b, y = (random_params(rng, dtype) for _ in range(3))
         # 0 / 0 has no code.
-        second = np.where(full.T == b.zero_point, full.T ^ 1, full.T)
+        second = np.where(b.zero_point == full.T, full.T ^ 1, full.T)
         result = plain(builder, "QDQ", kind, [(full, a), (second, b)], y)
         assert_same_bytes(builder, result, "onnxruntime")
 

@@ -2,14 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
-from quantref.arithmetic import FloatRescale, Quantizing, Rule
+from quantref.arithmetic import FloatRescale, Quantizing, Rule, dequantize, quantize
 from quantref.arithmetic.dtypes import saturate
 from quantref.graph import Node
 from quantref.ops.activation import LINEAR
-from quantref.ops.formulas.base import Numbers, Real, formula, per_tensor
+from quantref.ops.formulas.base import Numbers, formula, per_tensor
 from quantref.ops.formulas.reduction import RescaledSum
 from quantref.ops.formulas.softmax import distances, ordered_sum
 from quantref.ops.normalization import Softmax
@@ -38,6 +39,23 @@ class RatioSoftmax(Numbers):
         return saturate(np.rint(steps) + self.zero_point, node.output.type.dtype)
 
 
+@dataclass(frozen=True)
+class OrderedAverage(Numbers):
+    """`saturate(even(total / count / y_scale + y_zero_point))`, all in float32.
+
+    The total adds a window's real values one by one, row after row. Ties are common, and any other
+    order breaks them differently.
+    """
+
+    def apply(self, node: Node, x: np.ndarray) -> np.ndarray:
+        op = node.op
+        assert isinstance(op, AveragePool2D)
+        real = dequantize(x, node.inputs[0].type.params)
+        total = reduce(np.add, (pixels for _, pixels in op.window.taps(real, 0)))
+        mean = op.activation(total / op.counts(*x.shape[1:3]).astype(np.float32))
+        return quantize(mean, node.output.type.params, Quantizing.SHIFTED_EVEN)
+
+
 def _mean(node: Node, axes: tuple[int, ...]) -> RescaledSum | None:
     params, x = per_tensor(node, widest=1), node.inputs[0].type
     if params is None or not x.is_static:
@@ -59,7 +77,7 @@ def _float_mean(node: Node, rule: Rule) -> RescaledSum | None:
 
 
 @formula("float-average-pool", AveragePool2D)
-def _float_average_pool(node: Node, rule: Rule) -> RescaledSum | Real | None:
+def _float_average_pool(node: Node, rule: Rule) -> RescaledSum | OrderedAverage | None:
     """A window over the whole image sums codes; any other sums real values."""
     op, x = node.op, node.inputs[0].type
     assert isinstance(op, AveragePool2D)
@@ -69,7 +87,7 @@ def _float_average_pool(node: Node, rule: Rule) -> RescaledSum | Real | None:
     is_global = op.window.kernel == size and not np.any(op.window.pads(*size))
     if is_global and op.activation == LINEAR:
         return _mean(node, (1, 2))
-    return Real(Quantizing.SHIFTED_EVEN)
+    return OrderedAverage()
 
 
 @formula("ratio-softmax", Softmax)
