@@ -1,7 +1,6 @@
 """Reading and writing whole files, with errors that name them."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -66,7 +65,7 @@ def write_text(path: PathLike, text: str) -> None:
 
 
 def _partial_beside(target: Path) -> Path:
-    return target.parent / f".{secrets.token_hex(8)}.partial"
+    return target.parent / f".{os.urandom(8).hex()}.partial"
 
 
 @contextmanager

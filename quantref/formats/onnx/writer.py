@@ -20,8 +20,8 @@ from quantref.passes.layout import TRANSPOSED
 OPSET = 21
 
 
-def write(graph: Graph) -> bytes:
-    """An ONNX file for any graph. Quantized types become QuantizeLinear and DequantizeLinear."""
+def serialize(graph: Graph) -> bytes:
+    """The file, in the earliest opset in which it passes onnx's full check."""
     require(not graph.states, "ONNX cannot hold a graph that keeps state between runs")
     graph = lower(graph)
     missing = sorted({node.op.name for node in graph.nodes if type(node.op) not in WRITERS})

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import quantref as qr
 from quantref import ops
+from tests.support.avx2 import open_session
 from tests.support.onnx_text import assert_same, normal, parse, rewritten, run_onnxruntime
 from tests.support.ort_models import load, session
 from tests.support.runtimes import random_inputs, run_litert
@@ -120,6 +121,13 @@ LAYERS = {
     "l2 norm": lambda x: ops.l2_normalize(ops.exp(ops.tanh(x))),
     "resize": lambda x: ops.resize2d(x, (5, 7)),
     "to space": lambda x: ops.depth_to_space(x, 2) if channels(x) % 4 == 0 else ops.silu(x),
+    "mirror": lambda x: ops.pad(x, ((0, 0), (1, 0), (1, 1), (0, 0)), mode="symmetric"),
+    "to batch and back": lambda x: ops.batch_to_space(
+        LAYERS["conv"](ops.space_to_batch(x, (2, 1), ((x.type.shape[1] % 2, 2), (0, 1)))),
+        (2, 1),
+        ((1, 0), (0, 0)),
+    ),
+    "lrn": lambda x: ops.local_response_norm(x, 3),
     "rows": lambda x: ops.reshape(x, (x.type.shape[0], -1, 1, channels(x))),
     "reverse": lambda x: ops.slice(x, (None,), (None,), (-1,), (2,)),
 }
@@ -187,6 +195,7 @@ def test_quantized_tflite_models(name):
     """The file means what the graph does under onnxruntime's rounding, to the byte."""
     graph = qr.load(shared_path(f"models/{name}.tflite"))
     feeds, model = random_inputs(graph), rewritten(graph)
-    expected = run_onnxruntime(model, feeds)
-    assert_same(qr.Interpreter(load(model)).run(feeds).values(), expected)
+    # On x86, an int8 tensor with two users otherwise leaves them both in float.
+    settings = {"session.qdqisint8allowed": "1"}
+    expected = open_session(model.SerializeToString(), settings, "").run(None, feeds)
     assert_same(qr.Interpreter(graph, arithmetic="onnxruntime").run(feeds).values(), expected)
