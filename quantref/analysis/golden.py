@@ -19,9 +19,12 @@ from quantref.formats.arrays import portable
 from quantref.formats.files import PathLike, atomic_folder, reading
 from quantref.formats.samples import SampleSource, feeds_for
 from quantref.formats.vectors import VECTOR_FORMATS, c_literal, identifier
-from quantref.graph import Graph, Value
+from quantref.graph import Graph, Node, Value
 from quantref.ops.formulas.product import FloatOutput, OutputStage
+from quantref.ops.pooling import Pool2D
+from quantref.ops.products import Conv2D
 from quantref.ops.step import Step
+from quantref.ops.window import Window
 from quantref.runtime import Interpreter
 
 MANIFEST = "manifest.json"
@@ -87,6 +90,12 @@ def _require_replaceable(folder: Path) -> None:
     require(present <= ours, f"{folder} holds other files than a dump's: choose a new folder")
 
 
+def _window(node: Node) -> Window | None:
+    if isinstance(node.op, Conv2D):
+        return node.op.window(node.inputs[1].type.shape)
+    return node.op.window if isinstance(node.op, Pool2D) else None
+
+
 class _Writer:
     """Runs the steps' definitions in order, and writes each array once."""
 
@@ -115,6 +124,13 @@ class _Writer:
             "rounding": step.rule.rounding,
             "numbers": self._plain(name, step.numbers),
         }
+        if (window := _window(node)) is not None:
+            layer["pads"] = self._plain(f"{name}_pads", window.pads(*operands[0].shape[1:3]))
+        for role, values in (("INPUT", node.inputs), ("OUTPUT", node.outputs)):
+            self._macros += [
+                f"#define {name.upper()}_{role}_{index} {identifier(value.name)}"
+                for index, value in enumerate(values)
+            ]
         stage = step.numbers.stage if isinstance(step.numbers, FloatOutput) else step.numbers
         if isinstance(stage, OutputStage):
             sums = stage.accumulators(node, *operands)

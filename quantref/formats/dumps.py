@@ -70,6 +70,8 @@ def _entries(source: Mapping[str, Any] | PathLike) -> Mapping[str, Any]:
     if not isinstance(source, str | os.PathLike):
         return source
     path = Path(source)
+    with reading(path, "a device dump"):
+        path.stat()
     if not path.is_dir():
         require(
             path.suffix.lower() == ".npz",

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from quantref.errors import QuantrefError
+from quantref.errors import QuantrefError, require
 
 PathLike = str | os.PathLike[str]
 
@@ -29,8 +29,12 @@ def atomic_writer(path: PathLike) -> Iterator[BinaryIO]:
     target = Path(path).resolve()
     partial = _partial_beside(target)
     with _writing(path):
+        # Renaming would replace a device such as /dev/null, instead of writing to it.
+        require(target.is_file() or not target.exists(), f"cannot write {path}: it is not a file")
         try:
             with partial.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, partial)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

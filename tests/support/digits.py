@@ -45,7 +45,9 @@ def float_graph():
 @cache
 def ours(target, **options):
     """The bytes of the file that quantref writes."""
-    return codec(target).write(qr.quantize_model(float_graph(), images(60), target=target, **options))
+    return codec(target).write(
+        qr.quantize_model(float_graph(), images(60), target=target, **options)
+    )
 
 
 @cache

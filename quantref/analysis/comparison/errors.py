@@ -63,7 +63,7 @@ def compare_errors(
     with np.errstate(all="ignore"):
         matches, unmatched = match_tensors(reference, other, feeds[0], backend)
         require(matches, "no tensor of the second model matches one of the first")
-        study = _Study(Bench(reference, other, matches, backend), other, progress)
+        study = _Study(Bench(reference, other, matches, backend), reference.graph, other, progress)
         layers = study.run(feeds)
     is_hidden = other.graph.format == "onnx" and not saturates(other.arithmetic)
     return ErrorReport(
@@ -81,12 +81,12 @@ def compare_errors(
 class _Tally:
     """What is known of one layer so far."""
 
-    def __init__(self, match: Match, segment: Segment | None, graph: Graph, depth: int) -> None:
+    def __init__(self, match: Match, segment: Segment | None, axis: int, depth: int) -> None:
         self.match = match
         self.segment = segment
         self.depth = depth
         self.total = Likeness()
-        self.spread = Spread(channel_axis(graph, match.tensor))
+        self.spread = Spread(axis)
         self.energies = dict.fromkeys(Part, 0.0)
         self.harms: dict[Part, float] = {}
         self.harm: float | None = None
@@ -158,12 +158,16 @@ def _weights(segment: Segment) -> Value | None:
 
 
 class _Study:
-    def __init__(self, bench: Bench, other: Interpreter, progress: Progress | None) -> None:
+    def __init__(
+        self, bench: Bench, reference: Graph, other: Interpreter, progress: Progress | None
+    ) -> None:
         self._bench = bench
         self._other = other
         self._progress = progress
         self._tallies = {
-            name: _Tally(match, bench.other.by_name.get(name), other.graph, depth)
+            name: _Tally(
+                match, bench.other.by_name.get(name), channel_axis(reference, match), depth
+            )
             for depth, (name, match) in enumerate(bench.matches.items())
         }
 

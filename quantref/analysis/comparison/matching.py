@@ -27,7 +27,7 @@ from quantref.errors import require
 from quantref.graph import Graph, Operator, Value
 from quantref.ops.products import Product
 from quantref.ops.unary import Dequantize, Quantize
-from quantref.passes.layout import TRANSPOSED
+from quantref.passes.layout import SUFFIX, TRANSPOSED
 from quantref.runtime import Interpreter
 
 # The relative squared error below which two tensors are taken to be the same one.
@@ -75,9 +75,18 @@ class _Fit(NamedTuple):
         return self.rounded < _ALIKE
 
 
-def channel_axis(graph: Graph, value: Value) -> int:
-    """ONNX files hold images channels-first. All else has its channels last."""
-    return 1 if graph.format == "onnx" and value.type.rank == 4 and not value.synthetic else -1
+def channel_axis(reference: Graph, match: Match) -> int:
+    """Of the matched tensor. ONNX files hold images channels-first; all else has them last."""
+    source = match.source
+    if source.type.rank != 4:
+        return -1
+    is_first = reference.format == "onnx" and not (source.synthetic or source.name.endswith(SUFFIX))
+    axis = 1 if is_first else 3
+    if match.axes is not None:
+        return match.axes.index(axis)
+    # Otherwise the two differ in axes of length 1 at most.
+    shapes = source.type.shape, match.tensor.type.shape
+    return axis if shapes[0][1:] == shapes[1][1:] else -1
 
 
 def layer_tensors(graph: Graph) -> list[Value]:
@@ -165,7 +174,9 @@ class _Matcher:
         self._values[name] = to_stored(match.tensor.type, expected)
 
     def _best_fit(self, value: Value, segment: Segment | None) -> _Fit | None:
-        stated = self._stated.get(value.name.removesuffix(TRANSPOSED))
+        # The metadata has the names that tensors had before a writer changed their layout.
+        names = (value.name, value.name + SUFFIX, value.name.removesuffix(TRANSPOSED))
+        stated = next(filter(None, map(self._stated.get, names)), None)
         if stated is not None and stated.name in self._truth:
             return _best(self._fits(value, self._reference.values[stated.name], stated))
         named = _best(fit for source in self._named(value) for fit in self._fits(value, source))
@@ -195,7 +206,8 @@ class _Matcher:
         roles = self._inputs | self._outputs
         found = [roles[twin] for twin in twins if twin in roles]
         values = self._reference.values
-        found += [values[v.name] for v in twins if v.name in self._truth and not v.synthetic]
+        names = [twin.name for twin in twins if twin.name in values and not twin.synthetic]
+        found += [values[name] for name in names if not values[name].synthetic]
         return [source for source in found if source.name in self._truth]
 
     def _below(self, origin: Value, products: int) -> Iterator[tuple[Value, Set[type]]]:

@@ -13,7 +13,7 @@ from quantref.formats.onnx.placement import WRITERS, Placement, natural
 from quantref.formats.onnx.tensors import code_of
 from quantref.formats.onnx.writers.nodes import write_nodes
 from quantref.graph import UNKNOWN, Dim, Graph, Value
-from quantref.passes.layout import TRANSPOSED
+from quantref.passes.layout import SUFFIX, TRANSPOSED
 
 # The first opset with 4-bit, 16-bit and blocked quantization. A later one is written only where
 # an operator or a type needs it.
@@ -82,8 +82,14 @@ def _final_names(placement: Placement) -> dict[str, str]:
     for value in inner:
         name = next(iter(placement.codes_of.get(value, {}).values()), "")
         if name in unnamed and name not in names:
-            names[name] = emit.names.fresh(f"{value.name}{TRANSPOSED}")
+            names[name] = _transposed_name(value.name, emit.names)
     return names
+
+
+def _transposed_name(name: str, names: Names) -> str:
+    """A tensor that a pass made channels-last gets its own name back, if that is free."""
+    original = name.removesuffix(SUFFIX)
+    return original if names.fresh(original) == original else names.fresh(name + TRANSPOSED)
 
 
 def _info(value: Value, declared: Sequence[str]) -> ValueInfoProto:
