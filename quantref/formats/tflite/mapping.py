@@ -252,4 +252,6 @@ def operand(op: Operator, late: Mapping[str, Value], name: str) -> Value:
     """An attribute as an input of a builtin."""
     value = late.get(name) or integers(getattr(op, name))
     expressible(value.type.dtype == np.int32, f"{op.name} with a {name} of {value.type.dtype}")
+    if name == "pads" and value.data is not None:
+        expressible((value.data >= 0).all(), "negative padding")
     return value

@@ -6,8 +6,8 @@ the features in use. The numbers are those of LiteRT's converter.
 
 import numpy as np
 
-from quantref.arithmetic.dtypes import compute_dtype
 from quantref.formats.tflite.mapping import Written, expressible
+from quantref.formats.tflite.plain_types import takes_plain
 from quantref.graph import TensorType
 
 # The builtins with kernels for quantized tensors, and their versions for uint8, int8 and int16.
@@ -159,7 +159,17 @@ def _code_version(name: str, dtype: np.dtype) -> int:
 def check_types(form: Written) -> None:
     """Raise Inexpressible if the builtin has no kernel for its tensors' types."""
     x, y = _input_type(form), form.outputs[0].type
+    for kind in (x, y) if form.name == "CAST" else (x,):
+        expressible(
+            kind.quant or takes_plain(form.name, kind.dtype), f"{form.name} on plain {kind.dtype}"
+        )
+    for kind in (x, y):
+        expressible(
+            kind.dtype != np.int16 or not kind.quant or not kind.quant.zero_point.any(),
+            "int16 tensors with a zero point",
+        )
     if form.name in ("QUANTIZE", "DEQUANTIZE", "SHAPE"):
+        _check_conversion(form.name, x, y)
         return
     if y.quant is not None and y.dtype.itemsize == 1 and form.name in _FIXED_SCALES:
         is_fixed = (y.quant.scale == _FIXED_SCALES[form.name]).all()
@@ -167,8 +177,6 @@ def check_types(form: Written) -> None:
     if x.quant is not None:
         expressible(_code_version(form.name, x.dtype), f"quantized {form.name} on {x.dtype}")
         expressible(x.quant.axis is None, f"{form.name} on scales by channel")
-    elif compute_dtype(x.dtype) != x.dtype:
-        expressible(form.name in ("CAST", "GATHER", "RESHAPE"), f"{form.name} on {x.dtype}")
     if form.name in _WEIGHTS:
         _check_weights(form.name, x, _input_type(form, 1))
     if (x.quant or y.quant) and y.dtype.name not in ("bool", "int32", "int64"):
@@ -179,8 +187,16 @@ def check_types(form: Written) -> None:
         )
 
 
+def _check_conversion(name: str, x: TensorType, y: TensorType) -> None:
+    if name == "QUANTIZE":
+        is_wide = y.dtype == np.int32 and x.dtype in (np.int8, np.int16)
+        expressible(y.dtype.name in _CODE_TYPES or is_wide, f"QUANTIZE from {x.dtype} to {y.dtype}")
+    elif name == "DEQUANTIZE" and x.quant:
+        expressible(x.dtype.name in (*_CODE_TYPES, "int4"), f"DEQUANTIZE of {x.dtype}")
+
+
 def _check_weights(name: str, x: TensorType, w: TensorType) -> None:
-    expressible(x.quant or x.dtype == np.float32, f"{name} on plain {x.dtype}")
+    expressible(0 not in w.shape, f"{name} with empty weights")
     expressible(w.quant or (w.dtype == x.dtype and not x.quant), f"{name} of {x} and {w}")
     if w.quant is None:
         return

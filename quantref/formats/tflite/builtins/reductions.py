@@ -5,8 +5,19 @@ from quantref.formats.tflite.mapping import Field, Options, builtin, expressible
 from quantref.ops import reductions
 from quantref.ops.normalization import L2Normalize, LocalResponseNorm, LogSoftmax, Softmax
 
+_KEEP_DIMS = option("KeepDims")
+# A global pool is a plain mean here.
+_NOT_POOLING = Field(lambda options: False, lambda pooling: {})
+
+builtin(
+    "MEAN",
+    reductions.Mean((0,)),
+    "ReducerOptions",
+    operands=["axes"],
+    keep_dims=_KEEP_DIMS,
+    pooling=_NOT_POOLING,
+)
 for _name, _reduction in {
-    "MEAN": reductions.Mean((0,)),
     "REDUCE_ALL": reductions.ReduceAll((0,)),
     "REDUCE_ANY": reductions.ReduceAny((0,)),
     "REDUCE_MAX": reductions.ReduceMax((0,)),
@@ -14,7 +25,7 @@ for _name, _reduction in {
     "REDUCE_PROD": reductions.ReduceProduct((0,)),
     "SUM": reductions.Sum((0,)),
 }.items():
-    builtin(_name, _reduction, "ReducerOptions", operands=["axes"], keep_dims=option("KeepDims"))
+    builtin(_name, _reduction, "ReducerOptions", operands=["axes"], keep_dims=_KEEP_DIMS)
 
 _INDEX_TYPE = dtype_option("OutputType")
 builtin("ARG_MAX", reductions.ArgMax(), "ArgMaxOptions", operands=["axis"], dtype=_INDEX_TYPE)

@@ -187,7 +187,6 @@ def _write_pad(node: Node) -> Written:
     op, (x, *fill), late = split_late(node)
     expressible(op.mode == "constant", f"{op.mode} padding")
     pads = operand(op, late, "pads")
-    expressible(pads.data is None or (pads.data >= 0).all(), "negative padding")
     return (
         Written("PAD", [x, pads]) if is_zero_fill(x, fill) else Written("PADV2", [x, pads, *fill])
     )

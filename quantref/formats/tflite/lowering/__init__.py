@@ -12,6 +12,7 @@ from quantref.arithmetic.dtypes import compute_dtype
 from quantref.formats.tflite.builtins import written
 from quantref.formats.tflite.lowering.formulas import FOR_INTEGERS, FORMULAS
 from quantref.formats.tflite.lowering.rearrangements import REARRANGEMENTS
+from quantref.formats.tflite.lowering.signedness import with_signed_activations
 from quantref.formats.tflite.lowering.windows import WINDOWS
 from quantref.formats.tflite.mapping import Inexpressible
 from quantref.graph import Graph, Node, Operator, Value, apply, constant, make_node
@@ -53,13 +54,14 @@ def lower(graph: Graph) -> Graph:
     """The graph as builtins. What no rule covers is left for the writer to refuse."""
     arithmetic = get_arithmetic("litert")
     if graph.format == "onnx":
-        graph = optimize(fold_quantization(graph, arithmetic), arithmetic)
+        folded = with_signed_activations(fold_quantization(graph, arithmetic))
+        graph = optimize(folded, arithmetic, tabulate=False)
 
     def visit(node: Node) -> Replacement:
         if has_builtin(node):
             return None
-        if (folded := fold_node(node, arithmetic)) is not node.outputs:
-            return folded
+        if (known := fold_node(node, arithmetic)) is not node.outputs:
+            return known
         if moved := WINDOWS(node) or REARRANGEMENTS(node):
             return moved
         return _in_float32(node) if _is_narrow(node) else FORMULAS(node)

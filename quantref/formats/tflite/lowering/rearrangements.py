@@ -13,18 +13,18 @@ from quantref.formats.tflite.mapping import computed, integers, split_late
 from quantref.graph import UNKNOWN, Node, Operator, Value, apply, constant, make_node
 from quantref.graph.dims import normalize_axes
 from quantref.ops.activation import LINEAR, Activation
-from quantref.ops.binary import ActivatedBinary, Equal, Maximum, Minimum
+from quantref.ops.binary import ActivatedBinary, Binary, Equal, Maximum, Minimum
 from quantref.ops.blocks import DepthToSpace
 from quantref.ops.codes import Reinterpret
-from quantref.ops.dynamic import Late, Range, ShapeOf
+from quantref.ops.dynamic import Composite, Late, Range, ShapeOf
 from quantref.ops.indexing import Gather, Select, Slice
 from quantref.ops.movement import BroadcastTo, Concatenate, ExpandDims, Reshape, Transpose, View
 from quantref.ops.normalization import AlongAxis
 from quantref.ops.padding import Pad
 from quantref.ops.pooling import Pool2D
 from quantref.ops.products import Dense, MatMul, Product
-from quantref.ops.reductions import ArgExtreme, TopK
-from quantref.ops.unary import Activate, Cast, Quantize
+from quantref.ops.reductions import ArgExtreme, Reduction, TopK
+from quantref.ops.unary import Activate, Cast, Quantize, Unary
 from quantref.passes.engine import Replacement
 
 REARRANGEMENTS = Rules()
@@ -137,6 +137,17 @@ def _gather_edges(node: Node, op: Pad, x: Value, *fill: Value) -> Replacement:
     return x
 
 
+@REARRANGEMENTS.on(Binary, Unary, Reduction)
+def _widen_integers(node: Node, op: Operator, *inputs: Value) -> Replacement:
+    """Few builtins take narrow plain integers. In int32 their low bits come out the same."""
+    kinds = [value.type for value in (*inputs, node.output)]
+    is_narrow = all(kind.dtype.kind in "iu" and kind.dtype.itemsize < 4 for kind in kinds[:-1])
+    if not is_narrow or isinstance(op, Cast) or any(kind.quant for kind in kinds):
+        return None
+    wide = apply(op, *(computed(Cast("int32"), value) for value in inputs))
+    return wide if wide.type.dtype == kinds[-1].dtype else apply(Cast(kinds[-1].dtype.name), wide)
+
+
 def _shape_of(x: Value) -> Value:
     return computed(ShapeOf("int32"), x)
 
@@ -177,7 +188,9 @@ def _late(node: Node, op: Operator, operands: Any, attributes: dict[str, Value])
 @REARRANGEMENTS.on(Late)
 def _narrow_attributes(node: Node, *_: Any) -> Replacement:
     op, operands, late = split_late(node)
-    if isinstance(op, Range) or all(value.type.dtype != np.int64 for value in late.values()):
+    # A Composite is told its attributes' types, and has no builtin whatever they are.
+    is_narrow = all(value.type.dtype != np.int64 for value in late.values())
+    if isinstance(op, Range | Composite) or is_narrow:
         return None
     return _late(node, op, operands, {name: _narrowed(value) for name, value in late.items()})
 
