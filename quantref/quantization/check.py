@@ -56,7 +56,9 @@ def as_written(graph: Graph) -> Graph:
     """The graph that saving and loading gives."""
     assert graph.format is not None
     file_format = codec(graph.format)
-    return file_format.read(file_format.write(graph), Path())
+    origin = graph.metadata.get("tflite") if graph.format == "tflite" else None
+    options = {} if origin is None else {"signature": origin.signature}
+    return file_format.read(file_format.write(graph), Path(), **options)
 
 
 def check_outputs(

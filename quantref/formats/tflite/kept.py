@@ -21,3 +21,4 @@ class Origin:
     index: int = 0
     input_dims: dict[str, list[int]] = field(default_factory=dict)
     tensor_names: dict[int, str] = field(default_factory=dict)
+    signature: str | None = None  # the one that the graph was loaded by

@@ -42,7 +42,7 @@ def read(data: bytes, folder: Path | None = None, signature: str | None = None) 
     ends = zip((*subgraph.inputs, *subgraph.outputs), (*graph.inputs, *graph.outputs), strict=True)
     names = {tensor: value.name for tensor, value in ends}
     input_dims = {names[tensor]: subgraph.tensors[tensor].shape for tensor in subgraph.inputs}
-    graph.metadata.update(metadata, tflite=Origin(model, index, input_dims, names))
+    graph.metadata.update(metadata, tflite=Origin(model, index, input_dims, names, signature))
     return graph
 
 

@@ -9,6 +9,7 @@ from quantref.ops.unary import Dequantize, Quantize
 from quantref.passes.engine import transform
 from quantref.passes.qdq.folder import Folder
 from quantref.passes.qdq.pairs import Pairs
+from quantref.passes.qdq.scales import rescale_apart
 
 
 def fold_quantization(
@@ -23,10 +24,13 @@ def fold_quantization(
     folding = arithmetic.folding
     if folding is None:
         # Such a runtime executes the pairs of its own files one by one.
-        if graph.format != "onnx" or not _has_pairs(graph):
+        if graph.format != "onnx":
             return wanted
-        folding = _conversion(arithmetic)
-    elif not any(value.type.quant for value in graph.values.values()):
+        if _has_pairs(graph):
+            folder = Folder(Pairs(graph, _conversion(arithmetic)), arithmetic)
+            wanted = transform(wanted, folder.visit)
+        return transform(wanted, rescale_apart)
+    if not any(value.type.quant for value in graph.values.values()):
         return wanted
     return transform(wanted, Folder(Pairs(graph, folding), arithmetic).visit)
 

@@ -48,7 +48,7 @@ GRAPHS = {
     "negative padding": ((5, 4), lambda x: ops.pad(x, ((-1, 2), (1, -1)), mode="reflect")),
     "inner softmax": ((2, 5, 3), lambda x: ops.softmax(x, axis=1)),
     "layer norm": ((2, 5, 6), lambda x: ops.layer_norm(x, weights(6), weights(6))),
-    "kept argmax": ((2, 5), lambda x: ops.arg_max(x, axis=1, keep_dims=True)),
+    "kept argmax": ((2, 5), lambda x: ops.argmax(x, axis=1, keep_dims=True)),
     "silu": ((40,), ops.silu),
     "hard sigmoid": ((40,), ops.hard_sigmoid),
     "erf": ((40,), ops.erf),
@@ -117,6 +117,36 @@ def test_a_quantized_onnx_model_converts_to_int8(style):
     assert_runs_in_integers(file, ["litert", "tflite-micro"])
     for feeds in qr.feeds_for(graph, digits.images(5)):
         assert_same_tensors(run_micro(file, feeds), qr.Interpreter(graph).run(feeds), 0.03)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: ops.average_pool2d(x, 2),
+        lambda x: ops.max_pool2d(x, 2),
+        lambda x: ops.resize2d(x, (9, 5)),
+        lambda x: ops.maximum(x, ops.transpose(x, (0, 1, 3, 2))),
+        ops.softmax,
+        ops.sigmoid,
+        ops.tanh,
+        ops.hard_swish,
+    ],
+)
+def test_onnx_pairs_may_have_scales_that_a_builtin_would_ignore(build, dtype):
+    def pair(value, low, high):
+        return ops.dequantize(
+            ops.quantize(value, quant=qr.QuantParams.from_range(low, high, dtype))
+        )
+
+    x = ops.variable("x", (1, 6, 4, 4))
+    graph = qr.Graph([x], [pair(build(pair(x, -3, 3)), -2.5, 4)], format="onnx")
+    feeds, file = random_inputs(graph), write(graph)
+    [expected] = qr.Interpreter(graph).run(feeds).values()
+    assert_runs_in_integers(file, ["litert", "tflite-micro"])
+    for results in (run_litert(file, feeds), qr.Interpreter(graph, arithmetic="litert").run(feeds)):
+        [actual] = results.values()
+        np.testing.assert_allclose(actual, expected, atol=1.01 * 6.5 / 255)
 
 
 @pytest.mark.parametrize("threads", [1, 2])

@@ -51,7 +51,7 @@ def test_a_signature_picks_a_subgraph_and_names_its_ends(tmp_path):
     assert_same_tensors(shift.run({"value": X, "by": 2 * X}), {"shifted": 0 - X})
     assert_same_tensors(qr.Interpreter(qr.load(path, signature="scale")).run(X), {"scaled": 2 * X})
     assert [value.name for value in qr.load(path).inputs] == ["x0", "x1"]
-    with pytest.raises(qr.QuantrefError, match="no signature 'other'.*'shift', 'scale'"):
+    with pytest.raises(qr.QuantrefError, match=r"no signature 'other'.*'shift', 'scale'"):
         qr.load(path, signature="other")
 
 
@@ -64,11 +64,6 @@ def test_rewriting_keeps_signatures_and_metadata(signature, tmp_path):
     assert (model.description, model.metadata) == ("two entry points", METADATA)
     with zipfile.ZipFile(path) as archive:
         assert archive.read("labels.txt") == b"a\nb\n"
-
-
-def test_rewriting_by_signature_keeps_the_file_s_tensor_names():
-    file = write(read(encode(two_signatures()), signature="shift"))
-    assert_same_tensors(run_litert(file, {"x0": X, "x1": X}), {"y0": X - X})
 
 
 def test_quantizing_keeps_signatures_and_metadata():

@@ -121,7 +121,7 @@ def _unstacked(value: Value, count: int) -> list[Value]:
     if quant is None:
         return list(map(constant, parts))
     scales = np.resize(quant.scale, len(value.data)).reshape(count, -1)
-    is_plain = not quant.axis and not quant.zero_point.any() and (scales.T == scales[:, 0]).all()
+    is_plain = not quant.axis and not quant.zero_point.any() and (scales[:, 0] == scales.T).all()
     expressible(is_plain, "LSTM with zero points, or several scales a gate")
     return [
         constant(part, QuantParams(scale, 0, quant.dtype))

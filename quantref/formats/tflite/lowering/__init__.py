@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from quantref.arithmetic import dequantize, get_arithmetic
 from quantref.arithmetic.dtypes import compute_dtype
 from quantref.formats.tflite.builtins import written
+from quantref.formats.tflite.lowering.codes import with_fixed_scales, with_signed_activations
 from quantref.formats.tflite.lowering.formulas import FOR_INTEGERS, FORMULAS
 from quantref.formats.tflite.lowering.rearrangements import REARRANGEMENTS
-from quantref.formats.tflite.lowering.signedness import with_signed_activations
 from quantref.formats.tflite.lowering.windows import WINDOWS
 from quantref.formats.tflite.mapping import Inexpressible
 from quantref.graph import Graph, Node, Operator, Value, apply, constant, make_node
@@ -55,7 +55,7 @@ def lower(graph: Graph) -> Graph:
     arithmetic = get_arithmetic("litert")
     if graph.format == "onnx":
         folded = with_signed_activations(fold_quantization(graph, arithmetic))
-        graph = optimize(folded, arithmetic, tabulate=False)
+        graph = with_fixed_scales(optimize(folded, arithmetic, tabulate=False))
 
     def visit(node: Node) -> Replacement:
         if has_builtin(node):

@@ -1,23 +1,47 @@
-"""uint8 activations as int8, the only type that TFLite pairs with int8 weights."""
+"""The quantization of an ONNX model, changed to one that TFLite's integer kernels take."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from quantref.arithmetic import QuantParams
+from quantref.arithmetic.dtypes import is_byte
 from quantref.graph import Graph, Node, Value, apply, constant, make_node
 from quantref.ops.codes import Reinterpret
+from quantref.ops.normalization import L2Normalize, LogSoftmax, Softmax
 from quantref.ops.products import Product
-from quantref.ops.unary import Quantize
+from quantref.ops.unary import Quantize, Sigmoid, Tanh
 from quantref.passes.engine import transform
 
 _OFFSET = 128
+# The scale and the int8 zero point that these builtins give their output, whatever a file says.
+_FIXED_OUTPUTS = {
+    L2Normalize: (1 / 128, 0),
+    LogSoftmax: (1 / 16, 127),
+    Sigmoid: (1 / 256, -128),
+    Softmax: (1 / 256, -128),
+    Tanh: (1 / 128, 0),
+}
+
+
+def with_fixed_scales(graph: Graph) -> Graph:
+    def visit(_: Node, node: Node) -> Value | None:
+        wanted = node.output.type.quant
+        if type(node.op) not in _FIXED_OUTPUTS or wanted is None or not is_byte(wanted.dtype):
+            return None
+        scale, zero_point = _FIXED_OUTPUTS[type(node.op)]
+        fixed = QuantParams(scale, zero_point + _OFFSET * (wanted.dtype == np.uint8), wanted.dtype)
+        if fixed == wanted or node.inputs[0].type.quant is None:
+            return None
+        return apply(Quantize(), apply(node.op, *node.inputs, quant=fixed), quant=wanted)
+
+    return transform(graph, visit)
 
 
 def with_signed_activations(graph: Graph) -> Graph:
-    """The same real values, in codes that are 128 lower. Inputs and outputs keep their types.
+    """uint8 activations as int8, the only type that TFLite pairs with int8 weights.
 
-    A graph with uint8 weights stays as it is, since their kernels are for uint8 activations.
+    Inputs and outputs keep their types, and a graph with uint8 weights stays as it is.
     """
     weights = {node.inputs[1] for node in graph.nodes if isinstance(node.op, Product)}
     if any(_is_unsigned(w) and w.data is not None for w in weights):
