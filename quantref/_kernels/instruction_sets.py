@@ -19,7 +19,6 @@ class InstructionSet:
 
     name: str
     lanes: int
-    tile_rows: int  # `full_rows` of tile.pxi.tp, for a panel of two vectors
     # The time of `vi_dot4`, where `vi_dot2` takes 1, and whether it clamps pairs to int16.
     dot4_cost: float
     dot4_saturates: bool = False
@@ -35,11 +34,11 @@ class InstructionSet:
 
 # The fastest first. The cost for neon is an estimate.
 _KNOWN = (
-    InstructionSet("avx512", 16, 8, dot4_cost=1),
-    InstructionSet("avxvnni", 8, 6, dot4_cost=1),
-    InstructionSet("avx2", 8, 6, dot4_cost=1.48, dot4_saturates=True),
-    InstructionSet("neon", 4, 8, dot4_cost=0.4, dot4_is_signed=True),
-    InstructionSet("portable", 4, 6, dot4_cost=10, dot4_saturates=True),
+    InstructionSet("avx512", 16, dot4_cost=1),
+    InstructionSet("avxvnni", 8, dot4_cost=1),
+    InstructionSet("avx2", 8, dot4_cost=1.48, dot4_saturates=True),
+    InstructionSet("neon", 4, dot4_cost=0.4, dot4_is_signed=True),
+    InstructionSet("portable", 4, dot4_cost=10, dot4_saturates=True),
 )
 
 

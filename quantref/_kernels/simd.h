@@ -52,6 +52,9 @@ VECTOR(int8_t, vb, VECTOR_BYTES);
 VECTOR(uint64_t, vul, VECTOR_BYTES);
 VECTOR(uint8_t, vub, VECTOR_BYTES);
 
+#define assume(fact) ((fact) ? (void)0 : __builtin_unreachable())
+PRIMITIVE const char *opaque(const char *p) { __asm__("" : "+r"(p)); return p; }
+
 /* Loads and stores need no alignment. */
 #define MEMORY(type, element)                                                                    \
     PRIMITIVE type type##_load(const void *p) { type v; memcpy(&v, p, sizeof v); return v; }     \

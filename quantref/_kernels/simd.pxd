@@ -69,8 +69,9 @@ cdef extern from "simd.h" nogil:
 
 cdef extern from * nogil:
     void prefetch "__builtin_prefetch"(const void* p, int for_writing, int locality)
+    bint likely(bint condition)
 
 
-cdef extern from * nogil:
-    "#define assume(fact) ((fact) ? (void)0 : __builtin_unreachable())"
+cdef extern from "simd.h" nogil:
+    const char* opaque(const char* p)  # keeps the compiler from recomputing p inside a loop
     void assume(bint fact)

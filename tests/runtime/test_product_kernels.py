@@ -163,6 +163,23 @@ def test_winograd(methods, dtype, size, padding):
     assert any(method.winograd for method in methods)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
+@pytest.mark.parametrize("kernel", [3, 5])
+@pytest.mark.parametrize("stride", [1, 2])
+@settings(max_examples=5)
+@given(st.integers(5, 12), st.sampled_from([5, 8, 15, 140]), st.integers(32, 80), st.data())
+def test_sliding_depthwise(dtype, kernel, stride, height, width, channels, data):
+    padding = data.draw(st.sampled_from(["same", "valid", "full", ((7, 0), (0, 9))]))
+    op = Conv2D(
+        strides=(stride, stride),
+        padding=padding,
+        groups=channels,
+        activation=data.draw(ACTIVATIONS),
+    )
+    shapes = (2, height, width, channels), (channels, kernel, kernel, 1)
+    check(product_case(op, *shapes, dtype, data.draw(SEEDS)))
+
+
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 @pytest.mark.parametrize("weight", [-128, -65, 65, 127])
 def test_bytes_stay_exact_where_pairs_would_saturate(methods, dtype, weight):

@@ -41,7 +41,6 @@ cdef struct Layer:
     Py_ssize_t panels
     Py_ssize_t splits  # tasks that share one band's panels
     Py_ssize_t image_weights  # bytes between images' weights, which differ in batched products
-    Py_ssize_t prefetch_step  # see Tile
     Py_ssize_t work_bytes  # where scratch continues after the staged band
 
 
@@ -77,10 +76,16 @@ cdef inline Task locate(const Call* call, const Layer* layer, Py_ssize_t index) 
     return task
 
 
+cdef inline Py_ssize_t next_chunk(Py_ssize_t remaining) noexcept nogil:
+    return remaining if remaining <= LAST_CHUNK else <Py_ssize_t>CHUNK
+
+
 cdef inline Tile tile_for(const Call* call, const Layer* layer, const Task* task,
                           const char* staged, Py_ssize_t index) noexcept nogil:
     cdef const Panel* panel = <const Panel*>call.tensors[PANELS] + index
     cdef Tile tile
+    tile.kind = layer.kind
+    tile.vectors = panel.vectors
     tile.source = staged + panel.source
     tile.taps = <const int32_t*>call.tensors[TAPS] + panel.first_tap
     tile.tap_count = panel.tap_count
@@ -89,7 +94,6 @@ cdef inline Tile tile_for(const Call* call, const Layer* layer, const Task* task
     tile.low = -INFINITY
     tile.high = INFINITY
     tile.upcoming = tile.weights + panel.tap_count * panel.vectors * VECTOR_BYTES
-    tile.prefetch_step = layer.prefetch_step
     return tile
 
 
@@ -101,7 +105,6 @@ cdef void compute_panel(const Call* call, const Layer* layer, const Task* task,
     cdef const int32_t* pixels = <const int32_t*>call.tensors[PIXELS]
     cdef const Stage* stage = &layer.stage
     cdef Tile tile = tile_for(call, layer, task, staged, index)
-    cdef TileFunction sum_pixels = tile_function(layer.kind, panel.vectors)
     cdef Py_ssize_t count, done = 0, total = task.height * layer.out_width
     cdef char* y = task.y + panel.column * stage.element_bytes
     cdef char* sums = call.scratch + layer.work_bytes
@@ -112,25 +115,24 @@ cdef void compute_panel(const Call* call, const Layer* layer, const Task* task,
         sum_pixels(&tile, pixels, total, y, stage.pixel_bytes)
         return
     while done < total:
-        count = total - done if total - done <= LAST_CHUNK else CHUNK
+        count = next_chunk(total - done)
         if stage.mode == GENERAL:
-            sum_in_int64(sum_pixels, tile, pixels + done, count, panel.vectors, sums)
+            sum_in_int64(tile, pixels + done, count, sums)
             finish_general(stage, <const GeneralNumbers*>call.tensors[GENERAL_NUMBERS] + index,
                            panel.vectors, <const int64_t*>sums, count, y)
         else:
             sum_pixels(&tile, pixels + done, count, sums, panel.vectors * VECTOR_BYTES)
             finish(stage, numbers, panel.vectors, sums, count, y)
         y += count * stage.pixel_bytes
-        tile.upcoming += count // full_rows(2) * tile.tap_count * tile.prefetch_step
         done += count
 
 
-cdef void sum_in_int64(TileFunction sum_pixels, Tile tile, const int32_t* pixels, Py_ssize_t count,
-                       Py_ssize_t vectors, char* sums) noexcept nogil:
+cdef void sum_in_int64(Tile tile, const int32_t* pixels, Py_ssize_t count,
+                       char* sums) noexcept nogil:
     """Sums that may pass 32 bits, from runs of taps that cannot: 127 * 2 * 32768 * 255 < 2^31."""
     cdef int64_t* totals = <int64_t*>sums
     cdef int32_t* parts = <int32_t*>(totals + LAST_CHUNK * PANEL_LANES)
-    cdef Py_ssize_t i, remaining = tile.tap_count
+    cdef Py_ssize_t i, vectors = tile.vectors, remaining = tile.tap_count
     memset(totals, 0, count * vectors * LANES * sizeof(int64_t))
     while remaining > 0:
         tile.tap_count = min(remaining, 127)
@@ -169,6 +171,7 @@ cdef void run_depthwise(Call* call) noexcept nogil:
             compute_panel(call, layer, &task, call.scratch, panel)
 
 
+include "sliding.pxi"
 include "winograd.pxi"
 include "packing.pxi"
 
@@ -181,6 +184,11 @@ def direct(**fields):
 def depthwise(**fields):
     cdef Layer layer = fields
     return bind(run_depthwise, &layer, sizeof(layer))
+
+
+def sliding(**fields):
+    cdef Layer layer = fields
+    return bind(run_sliding, &layer, sizeof(layer))
 
 
 def winograd(**fields):

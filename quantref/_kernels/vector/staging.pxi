@@ -94,25 +94,32 @@ cdef const char* stage_band(const Image* image, const char* x, Py_ssize_t top, P
     return scratch
 
 
+cdef inline vi load_lanes(Staging staging, Py_ssize_t element_bytes, const char** rows,
+                          Py_ssize_t half, int flip) noexcept nogil:
+    """A vector of depthwise channels: in each lane a float, two rows' words or four rows' bytes.
+
+    Each row must hold two vectors' worth of elements, of which `half` picks one.
+    """
+    cdef Py_ssize_t lane
+    cdef int16_t words[2 * LANES]
+    if staging == FLIP:
+        return vi_quad_bytes(rows, half) ^ <vi>vb_splat(flip)
+    if staging == WIDEN:
+        return vi_pair_bytes(rows[0] + half * LANES, rows[1] + half * LANES) ^ <vi>vs_splat(flip)
+    if element_bytes == 4:
+        return vi_load(rows[0] + half * VECTOR_BYTES)
+    for lane in range(LANES):
+        words[2 * lane] = (<const int16_t*>rows[0])[half * LANES + lane]
+        words[2 * lane + 1] = (<const int16_t*>rows[1])[half * LANES + lane]
+    return vi_load(words)
+
+
 cdef inline void stage_lanes(Staging staging, Py_ssize_t element_bytes, const char** rows, int flip,
                              char* target) noexcept nogil:
-    """Two vectors of a depthwise band. A lane has one float, two rows' words or four rows' bytes."""
-    cdef Py_ssize_t half, lane
-    cdef int16_t words[2 * LANES]
-    cdef vi lanes
-    for half in range(2):
-        if staging == FLIP:
-            lanes = vi_quad_bytes(rows, half) ^ <vi>vb_splat(flip)
-        elif staging == WIDEN:
-            lanes = vi_pair_bytes(rows[0] + half * LANES, rows[1] + half * LANES) ^ <vi>vs_splat(flip)
-        elif element_bytes == 4:
-            lanes = vi_load(rows[0] + half * VECTOR_BYTES)
-        else:
-            for lane in range(LANES):
-                words[2 * lane] = (<const int16_t*>rows[0])[half * LANES + lane]
-                words[2 * lane + 1] = (<const int16_t*>rows[1])[half * LANES + lane]
-            lanes = vi_load(words)
-        vi_store(target + half * VECTOR_BYTES, lanes)
+    cdef vi first = load_lanes(staging, element_bytes, rows, 0, flip)
+    cdef vi second = load_lanes(staging, element_bytes, rows, 1, flip)
+    vi_store(target, first)
+    vi_store(target + VECTOR_BYTES, second)
 
 
 cdef inline void stage_rows(Staging staging, Py_ssize_t element_bytes, const Image* shared,

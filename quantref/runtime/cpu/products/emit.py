@@ -25,12 +25,12 @@ def emit_layer(builder: Builder, layer: Layer) -> None:
     isa, w = builder.isa, layer.w.data
     layer = fill_lanes(layer, isa.lanes)
     mode = output_stage.choose_mode(layer)
-    panels = _panels(layer, isa.lanes)
     weights = _Weights(builder, layer)
     facts = None
     if w is not None and not layer.is_float:
         facts = weights.derive("facts", lambda filters: study(layer, filters, isa))
     method = choose_method(layer, mode, facts, isa)
+    panels = _panels(layer, method, isa.lanes)
     packed, sums = weights.derive(method, lambda filters: _pack(builder, layer, method, filters))
     zero = schedule.staged_zero(layer, method.kind, isa)[2]
 
@@ -55,7 +55,7 @@ def emit_matrices(builder: Builder, layer: Layer, transposed: bool) -> None:
     """A product with a computed matrix for each image, or one for all. Its bias is constant."""
     lanes = builder.isa.lanes
     method = Method(Kind.FLOATS if layer.is_float else Kind.WORDS)
-    panels = _panels(layer, lanes)
+    panels = _panels(layer, method, lanes)
     taps = packing.taps_per_run(layer, method.kind)
     matrices = layer.w.type.size // (layer.channels * layer.outputs)
     words = int(panels.vectors.sum()) * lanes * taps
@@ -105,8 +105,9 @@ class _Weights:
         )
 
 
-def _panels(layer: Layer, lanes: int) -> Panels:
-    return packing.divide_channels(layer.outputs, 1 if layer.is_depthwise else layer.groups, lanes)
+def _panels(layer: Layer, method: Method, lanes: int) -> Panels:
+    groups = 1 if layer.is_depthwise else layer.groups
+    return packing.divide_channels(layer.outputs, groups, lanes, method.sliding)
 
 
 def _pack(
@@ -114,14 +115,17 @@ def _pack(
 ) -> tuple[Packed, np.ndarray]:
     """The packed weights, and the sum of each filter where staging leaves a zero point in."""
     kind = method.kind
-    taps = (
-        packing.winograd_taps(filters) if method.winograd else packing.as_taps(layer, filters, kind)
-    )
+    if method.winograd:
+        taps = packing.winograd_taps(filters)
+    elif method.sliding:
+        taps = packing.sliding_taps(filters, kind, layer.window.strides[0])
+    else:
+        taps = packing.as_taps(layer, filters, kind)
     parts = packing.byte_parts(taps, builder.isa.dot4_saturates) if kind.is_exact_bytes else None
     sums = np.zeros(len(filters), np.int64)
     if not layer.is_float:
         sums = filters.sum(axis=(1, 2, 3), dtype=np.int64)
-    return packing.pack(taps, _panels(layer, builder.isa.lanes), kind, parts), sums
+    return packing.pack(taps, _panels(layer, method, builder.isa.lanes), kind, parts), sums
 
 
 def _numbers(
@@ -176,7 +180,7 @@ def _call(
     image_weights: int = 0,
 ) -> None:
     isa = builder.isa
-    panels = _panels(layer, isa.lanes)
+    panels = _panels(layer, method, isa.lanes)
     image = schedule.describe_image(layer, method, isa)
     weight_bytes = packed.weights.nbytes
     bands = schedule.divide_rows(layer, method, image, weight_bytes, len(panels), builder.threads)
@@ -186,11 +190,14 @@ def _call(
         "a band of this layer's padded input passes 2 GiB",
     )
     taps = schedule.tap_offsets(layer, method, image).astype(np.int32)
-    pixels = schedule.pixel_offsets(layer, method, image, bands.height, isa.lanes)
-    kernels = isa.convolution
-    kernel = kernels.depthwise if method.kind.is_depthwise else kernels.direct
+    if method.sliding:
+        kind = layer.x.type
+        pixels = np.full(layer.shape[2] * layer.channels, zero_point_of(kind), kind.dtype)
+    else:
+        pixels = schedule.pixel_offsets(layer, method, image, bands.height, isa.lanes)
+        pixels = pixels.astype(np.int32)
     builder.call(
-        (kernels.winograd if method.winograd else kernel)(
+        getattr(isa.convolution, method.kernel)(
             image=vars(image),
             stage=output_stage.stage_fields(layer, mode),
             kind=method.kind,
@@ -201,7 +208,6 @@ def _call(
             panels=len(panels),
             splits=bands.splits,
             image_weights=image_weights,
-            prefetch_step=schedule.prefetch_step(layer, method, bands.height, isa),
             work_bytes=work_bytes,
         ),
         [
@@ -209,7 +215,7 @@ def _call(
             *operands,
             _panel_table(layer, method, panels, packed),
             taps if packed.taps is None else taps[packed.taps],
-            pixels.astype(np.int32),
+            pixels,
         ],
         [layer.y],
         tasks=layer.shape[0] * bands.count * bands.splits,

@@ -21,6 +21,14 @@ _GATHER = 70  # Winograd's output transform of one patch and one panel
 class Method:
     kind: Kind
     winograd: bool = False
+    sliding: bool = False
+
+    @property
+    def kernel(self) -> str:
+        """Its function in convolution.pyx."""
+        if self.kind.is_depthwise:
+            return "sliding" if self.sliding else "depthwise"
+        return "winograd" if self.winograd else "direct"
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,7 @@ class WeightFacts:
     """What the rule needs to know of constant integer weights."""
 
     byte_repeats: float  # the mean number of times that a tap of bytes runs
+    fits_int8: bool
     fits_winograd: bool
 
 
@@ -39,7 +48,7 @@ def study(layer: Layer, filters: np.ndarray, isa: InstructionSet) -> WeightFacts
     repeats = parts.reshape(-1, width, parts.shape[1]).max(axis=1).mean()
     # Sums wrap on the way without harm, so only four times the final one has to fit.
     fits = layer.window.kernel == (3, 3) and 4 * largest_sum(filters) < 2**31
-    return WeightFacts(float(repeats), fits)
+    return WeightFacts(float(repeats), -128 <= filters.min() <= filters.max() <= 127, fits)
 
 
 def choose_method(
@@ -50,6 +59,9 @@ def choose_method(
     plain = Kind.FLOATS if layer.is_float else Kind.WORDS
     if layer.is_depthwise:
         plain = Kind.DEPTHWISE_FLOATS if layer.is_float else Kind.DEPTHWISE_WORDS
+    if _can_slide(layer, mode, isa.lanes):
+        in_bytes = facts is not None and facts.fits_int8 and not isa.dot4_saturates
+        return Method(Kind.DEPTHWISE_BYTES if in_bytes else plain, sliding=True)
     costs = {Method(plain): _direct_cost(layer, plain, 1)}
     has_bytes = facts is not None and is_byte(layer.x.type.dtype)
     if facts is not None and has_bytes:
@@ -58,15 +70,22 @@ def choose_method(
     window = layer.window
     is_3x3 = (window.kernel, window.strides, window.dilations) == ((3, 3), (1, 1), (1, 1))
     is_exact = layer.is_float or (facts is not None and has_bytes and facts.fits_winograd)
-    if (
-        is_3x3
-        and layer.groups == 1
-        and not layer.is_depthwise
-        and is_exact
-        and mode != Mode.GENERAL
-    ):
+    is_dense = layer.groups == 1 and not layer.is_depthwise
+    if is_3x3 and is_dense and is_exact and mode != Mode.GENERAL:
         costs[Method(plain, winograd=True)] = _winograd_cost(layer, plain, isa.lanes)
     return min(costs, key=costs.__getitem__)
+
+
+def _can_slide(layer: Layer, mode: Mode, lanes: int) -> bool:
+    window = layer.window
+    return (
+        layer.is_depthwise
+        and layer.channels >= 2 * lanes
+        and mode != Mode.GENERAL
+        and window.kernel in ((3, 3), (5, 5))
+        and window.strides in ((1, 1), (2, 2))
+        and window.dilations == (1, 1)
+    )
 
 
 def _bytes_kind(layer: Layer) -> Kind:

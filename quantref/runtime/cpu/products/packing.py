@@ -29,12 +29,12 @@ class Panels:
 
 
 @lru_cache(256)
-def divide_channels(outputs: int, groups: int, lanes: int) -> Panels:
+def divide_channels(outputs: int, groups: int, lanes: int, all_wide: bool = False) -> Panels:
     """A last panel that would be ragged starts earlier instead, if the channels reach that far."""
     size = outputs // groups
     starts = [(start, 2) for start in range(0, size - 2 * lanes + 1, 2 * lanes)]
     rest = size % (2 * lanes)
-    if rest > lanes:
+    if rest > lanes or (rest and all_wide):
         starts.append((max(size - 2 * lanes, 0), 2))
     elif rest:
         starts.append((max(size - lanes, 0), 1))
@@ -55,14 +55,18 @@ class Packed:
 
 def as_taps(layer: Layer, filters: np.ndarray, kind: Kind) -> np.ndarray:
     """Filters as [outputs, taps, weights in a tap], with zeros where a tap overhangs."""
-    outputs, rows, columns, _ = filters.shape
     group = 4 // kind.dtype.itemsize
     if kind.is_depthwise:
-        # A tap's elements come from successive rows.
-        runs = _padded(filters.reshape(outputs, rows, columns).swapaxes(1, 2), group)
-        return runs.reshape(outputs, columns, -1, group).swapaxes(1, 2).reshape(outputs, -1, group)
-    runs = filters.reshape(outputs, layer.runs[0] * layer.runs[1], -1)
-    return _padded(runs, group).reshape(outputs, -1, group)
+        return _depthwise_taps(filters, group)
+    runs = filters.reshape(len(filters), layer.runs[0] * layer.runs[1], -1)
+    return _padded(runs, group).reshape(len(filters), -1, group)
+
+
+def _depthwise_taps(filters: np.ndarray, group: int) -> np.ndarray:
+    """A tap's elements come from `group` successive rows."""
+    outputs, rows, columns, _ = filters.shape
+    runs = _padded(filters.reshape(outputs, rows, columns).swapaxes(1, 2), group)
+    return runs.reshape(outputs, columns, -1, group).swapaxes(1, 2).reshape(outputs, -1, group)
 
 
 def _padded(runs: np.ndarray, multiple: int) -> np.ndarray:
@@ -72,6 +76,15 @@ def _padded(runs: np.ndarray, multiple: int) -> np.ndarray:
     padded = np.zeros((*runs.shape[:-1], round_up(length, multiple)), runs.dtype)
     padded[..., :length] = runs
     return padded
+
+
+def sliding_taps(filters: np.ndarray, kind: Kind, stride: int) -> np.ndarray:
+    """The taps of the upper output row, then of the lower one, whose filters start further down."""
+    size, group = filters.shape[1], kind.rows_in_tap
+    skipped = stride % group
+    lower = np.zeros((len(filters), skipped + size, size, 1), filters.dtype)
+    lower[:, skipped:] = filters
+    return np.concatenate([_depthwise_taps(each, group) for each in (filters, lower)], axis=1)
 
 
 def winograd_taps(filters: np.ndarray) -> np.ndarray:

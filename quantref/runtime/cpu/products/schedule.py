@@ -74,6 +74,8 @@ def describe_image(layer: Layer, method: Method, isa: InstructionSet) -> Image:
     stride, dilation = window.strides[0], window.dilations[0]
     rows_in_tap = kind.rows_in_tap
     span = (ceil_div(window.kernel[0], rows_in_tap) - 1) * rows_in_tap * dilation + 1
+    if method.sliding:
+        span = window.kernel[0]
     row_step = math.gcd(stride, rows_in_tap * dilation if span > 1 else 0)
     out_width = round_up(layer.out_size[1], 2 if method.winograd else 1)
     staged_width = (out_width - 1) * window.strides[1] + window.span(1) + layer.abreast - 1
@@ -141,8 +143,11 @@ def divide_rows(
     out_height, out_width = layer.out_size
     row_bytes = image.pitch * image.stride // image.row_step
     # Whole tiles, where rows are single pixels.
-    multiple = 2 if method.winograd else 24 if out_width == 1 else 1
-    if method.kind.is_depthwise:
+    multiple = 2 if method.winograd or method.sliding else 24 if out_width == 1 else 1
+    if method.sliding:
+        # Panels take turns on a band, so its rows should stay near from one to the next.
+        height = _NEAR_BYTES // (layer.shape[2] * layer.channels * image.element_bytes)
+    elif method.kind.is_depthwise:
         halo = image.band_bytes(1) - row_bytes
         height = max((_NEAR_BYTES - halo) // row_bytes, 2 * ceil_div(halo, row_bytes))
     elif method.winograd:
@@ -165,14 +170,6 @@ def divide_rows(
     return Bands(height, ceil_div(out_height, height), splits)
 
 
-def prefetch_step(layer: Layer, method: Method, rows: int, isa: InstructionSet) -> int:
-    """The pace at which the tiles of one panel, all together, ask for the next panel's weights."""
-    pixels = rows * layer.out_size[1]
-    if method.winograd:
-        pixels = min(pixels // 4, 24)
-    return min(ceil_div(8 * isa.lanes, max(pixels // isa.tile_rows, 1)), 64)
-
-
 def pixel_offsets(layer: Layer, method: Method, image: Image, rows: int, lanes: int) -> np.ndarray:
     """Where each pixel of a band lies in the staged input, or each Winograd patch, in bytes."""
     out_width = layer.out_size[1]
@@ -189,6 +186,8 @@ def scratch_fields(
     """`work_bytes` of convolution.pyx, and the whole scratch size."""
     panel_bytes = 8 * lanes
     slack = 4 * panel_bytes  # staging writes, and the output stage reads, past their ends
+    if method.sliding:
+        return 0, 2 * 64 * panel_bytes + slack  # two rows of LAST_CHUNK sums
     staged = 0 if image.staging == Staging.IN_PLACE else image.band_bytes(rows) + slack
     if not method.winograd:
         work = round_up(staged, 64)
