@@ -122,6 +122,12 @@ PRIMITIVE vb vb_narrow(vi a, vi b, vi c, vi d, vs offset) {
     return unscramble(X86(packs_epi16)(NATIVE(low), NATIVE(high)));
 }
 
+PRIMITIVE vb vb_narrow_unsigned(vi a, vi b, vi c, vi d, vs offset) {
+    vs low = (vs)X86(adds_epi16)(X86(packs_epi32)(NATIVE(a), NATIVE(b)), NATIVE(offset));
+    vs high = (vs)X86(adds_epi16)(X86(packs_epi32)(NATIVE(c), NATIVE(d)), NATIVE(offset));
+    return unscramble(X86(packus_epi16)(NATIVE(low), NATIVE(high)));
+}
+
 #ifdef QR_AVX2
 /* Written out, or the compiler schedules the multiplies first and spills the accumulators. */
 PRIMITIVE vi vi_dot2(vi sum, vi a, vi b) {
@@ -230,6 +236,8 @@ PRIMITIVE vb vb_narrow(vi a, vi b, vi c, vi d, vs offset) {
 }
 #endif
 
+#define vb_narrow_unsigned(a, b, c, d, offset) (vb_narrow(a, b, c, d, (offset) - 128) ^ -128)
+
 #endif /* ---------------------------------------------------------- built on the ones above */
 
 PRIMITIVE vi vi_odd_lanes(vi v) { return (vi)((vul)v >> 32); }
@@ -291,6 +299,17 @@ PRIMITIVE void vb_store_quarter(void *p, vb v, int part) {
 #endif
 }
 
+/* The first `count` bytes of a vector, less than all, and zeros after them. */
+PRIMITIVE vb vb_load_some(const void *p, int count) {
+#if defined(QR_AVX512) && !defined(QR_EMULATE)
+    return (vb)_mm512_maskz_loadu_epi8((1ull << count) - 1, p);
+#else
+    vb v = {0};
+    memcpy(&v, p, count);
+    return v;
+#endif
+}
+
 /* Store `count` bytes of a vector, from its byte `start` on; `count` is less than all. */
 PRIMITIVE void vb_store_some(void *p, vb v, int start, int count) {
 #if defined(QR_AVX512) && !defined(QR_EMULATE)
@@ -300,16 +319,15 @@ PRIMITIVE void vb_store_some(void *p, vb v, int start, int count) {
 #endif
 }
 
-/* Each lane times its float64 factor, rounded with ties away from zero, within +-2^30. */
+/* Each lane times its float64 factor, which is under 1, rounded with ties away from zero. */
 PRIMITIVE vi vi_scale_in_double(vi v, const double *factors) {
-    int32_t lanes[LANES];
-    vi_store(lanes, v);
-    EACH(i, LANES) {
-        double product = lanes[i] * factors[i], size = __builtin_fabs(product);
-        size = (size < 0x1p30 ? size : 0x1p30) + 0.49999999999999994;
-        lanes[i] = (int32_t)__builtin_copysign(size, product);
-    }
-    return vi_load(lanes);
+    VECTOR(double, doubles, 2 * VECTOR_BYTES);
+    VECTOR(int64_t, bits, 2 * VECTOR_BYTES);
+    doubles product, almost_half = 0.49999999999999994 - (doubles){0};
+    memcpy(&product, factors, sizeof product);
+    product *= __builtin_convertvector(v, doubles);
+    product += (doubles)((bits)almost_half | ((bits)product & INT64_MIN));
+    return __builtin_convertvector(product, vi);
 }
 
 #endif

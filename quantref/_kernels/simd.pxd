@@ -21,6 +21,7 @@ cdef extern from "simd.h" nogil:
     vi vi_load(const void* p)
     vs vs_load(const void* p)
     vb vb_load(const void* p)
+    vb vb_load_some(const void* p, int count)
     void vf_store(void* p, vf v)
     void vi_store(void* p, vi v)
     void vs_store(void* p, vs v)
@@ -43,6 +44,7 @@ cdef extern from "simd.h" nogil:
     vi vi_pair_bytes(const void* first, const void* second)
     vi vi_quad_bytes(const char** rows, int half)
     vb vb_narrow(vi a, vi b, vi c, vi d, vs offset)  # add offset, and saturate to int8
+    vb vb_narrow_unsigned(vi a, vi b, vi c, vi d, vs offset)
 
     vi vf_less(vf a, vf b)
     vi vi_less(vi a, vi b)

@@ -13,10 +13,11 @@ from quantref._kernels.simd cimport *
 
 cdef enum:
     PANEL_LANES = 2 * LANES
-    CHUNK = 48  # pixels whose sums wait for the output stage at a time
+    CHUNK = 48  # pixels at a time, where sums wait in scratch for the output stage
     LAST_CHUNK = 64  # so that no chunk is a sliver
 
 include "output_stage.pxi"
+include "general_stage.pxi"
 include "tile.pxi"
 include "staging.pxi"
 
@@ -46,7 +47,7 @@ cdef struct Layer:
 
 # The operands of every kernel here.
 cdef enum:
-    X, WEIGHTS, NUMBERS, GENERAL_NUMBERS, PANELS, TAPS, PIXELS, Y
+    X, WEIGHTS, NUMBERS, GENERAL_NUMBERS, PANELS, TAPS, PIXELS, RESIDUAL, Y
 
 
 cdef struct Task:
@@ -61,9 +62,15 @@ cdef struct Task:
 
 cdef inline Task locate(const Call* call, const Layer* layer, Py_ssize_t index) noexcept nogil:
     cdef Task task
-    cdef Py_ssize_t split = index % layer.splits
-    cdef Py_ssize_t band = index // layer.splits % layer.bands
-    cdef Py_ssize_t image = index // layer.splits // layer.bands
+    cdef Py_ssize_t split = 0, band = index, image = 0
+    # The smallest layers take no longer than a few divisions.
+    task.first_panel, task.last_panel = 0, layer.panels
+    if layer.splits > 1:
+        split, band = index % layer.splits, index // layer.splits
+        task.first_panel = layer.panels * split // layer.splits
+        task.last_panel = layer.panels * (split + 1) // layer.splits
+    if band >= layer.bands:
+        band, image = band % layer.bands, band // layer.bands
     task.top = band * layer.band_height
     task.height = min(layer.band_height, layer.out_height - task.top)
     task.x = call.tensors[X] + image * layer.image.height * row_bytes(&layer.image)
@@ -71,13 +78,21 @@ cdef inline Task locate(const Call* call, const Layer* layer, Py_ssize_t index) 
         (image * layer.out_height + task.top) * layer.out_width * layer.stage.pixel_bytes
     )
     task.weights = call.tensors[WEIGHTS] + image * layer.image_weights
-    task.first_panel = layer.panels * split // layer.splits
-    task.last_panel = layer.panels * (split + 1) // layer.splits
     return task
 
 
 cdef inline Py_ssize_t next_chunk(Py_ssize_t remaining) noexcept nogil:
     return remaining if remaining <= LAST_CHUNK else <Py_ssize_t>CHUNK
+
+
+cdef inline Output output_for(const Call* call, const Layer* layer, Py_ssize_t index) noexcept nogil:
+    cdef Output output
+    output.stage = &layer.stage
+    output.numbers = <const PanelNumbers*>call.tensors[NUMBERS] + index
+    output.vectors = (<const Panel*>call.tensors[PANELS])[index].vectors
+    output.to_residual = <size_t>call.tensors[RESIDUAL] - <size_t>call.tensors[Y]
+    output.whole_mode = layer.stage.mode if layer.stage.channels >= output.vectors * LANES else GENERAL
+    return output
 
 
 cdef inline Tile tile_for(const Call* call, const Layer* layer, const Task* task,
@@ -91,8 +106,8 @@ cdef inline Tile tile_for(const Call* call, const Layer* layer, const Task* task
     tile.tap_count = panel.tap_count
     tile.weights = task.weights + panel.weights
     tile.start = <const PanelNumbers*>call.tensors[NUMBERS] + index  # the bias comes first
-    tile.low = -INFINITY
-    tile.high = INFINITY
+    tile.output = NULL
+    tile.work = call.scratch + layer.work_bytes
     tile.upcoming = tile.weights + panel.tap_count * panel.vectors * VECTOR_BYTES
     return tile
 
@@ -101,30 +116,24 @@ cdef void compute_panel(const Call* call, const Layer* layer, const Task* task,
                         const char* staged, Py_ssize_t index) noexcept nogil:
     """One panel of output channels, for every pixel of a band."""
     cdef const Panel* panel = <const Panel*>call.tensors[PANELS] + index
-    cdef const PanelNumbers* numbers = <const PanelNumbers*>call.tensors[NUMBERS] + index
     cdef const int32_t* pixels = <const int32_t*>call.tensors[PIXELS]
     cdef const Stage* stage = &layer.stage
     cdef Tile tile = tile_for(call, layer, task, staged, index)
-    cdef Py_ssize_t count, done = 0, total = task.height * layer.out_width
+    cdef Output output = output_for(call, layer, index)
+    cdef Py_ssize_t count, remaining = task.height * layer.out_width
     cdef char* y = task.y + panel.column * stage.element_bytes
-    cdef char* sums = call.scratch + layer.work_bytes
-    if stage.mode == CLAMP and stage.channels >= panel.vectors * LANES:
-        # The tile loop clamps floats itself, which saves a pass over them.
-        tile.low = stage.real_low
-        tile.high = stage.real_high
-        sum_pixels(&tile, pixels, total, y, stage.pixel_bytes)
+    if stage.mode != GENERAL:
+        tile.output = &output
+        sum_pixels(&tile, pixels, remaining, y, stage.pixel_bytes)
         return
-    while done < total:
-        count = next_chunk(total - done)
-        if stage.mode == GENERAL:
-            sum_in_int64(tile, pixels + done, count, sums)
-            finish_general(stage, <const GeneralNumbers*>call.tensors[GENERAL_NUMBERS] + index,
-                           panel.vectors, <const int64_t*>sums, count, y)
-        else:
-            sum_pixels(&tile, pixels + done, count, sums, panel.vectors * VECTOR_BYTES)
-            finish(stage, numbers, panel.vectors, sums, count, y)
+    while remaining > 0:
+        count = next_chunk(remaining)
+        sum_in_int64(tile, pixels, count, tile.work)
+        finish_general(stage, <const GeneralNumbers*>call.tensors[GENERAL_NUMBERS] + index,
+                       panel.vectors, <const int64_t*>tile.work, count, y)
         y += count * stage.pixel_bytes
-        done += count
+        pixels += count
+        remaining -= count
 
 
 cdef void sum_in_int64(Tile tile, const int32_t* pixels, Py_ssize_t count,
@@ -151,7 +160,7 @@ cdef void run_direct(Call* call) noexcept nogil:
     cdef Task task
     for index in range(call.first, call.last):
         task = locate(call, layer, index)
-        if index == call.first or index % layer.splits == 0:
+        if index == call.first or task.first_panel == 0:
             staged = stage_band(&layer.image, task.x, task.top, task.height, call.scratch)
         for panel in range(task.first_panel, task.last_panel):
             compute_panel(call, layer, &task, staged, panel)

@@ -1,21 +1,21 @@
 # The output stage: from a panel's sums to stored results.
 # `quantref.runtime.cpu.products.output_stage` chooses the mode and fills in the numbers.
 
-from libc.math cimport INFINITY, rintf, round
-from libc.stdint cimport INT64_MAX
-
-
 cdef enum Mode:
     CLAMP  # floats
-    LEAKY  # floats
+    CURVE  # floats, through a function first
     RAW  # the int32 sums themselves
-    # Rescaling to bytes. Each fixed-point mode does one thing more than the one before.
-    FIXED
-    FIXED_SIGNED  # negative sums have their own offset
+    # Rescaling to bytes. Each fixed-point mode does more than the one before.
+    FIXED  # the offset lies in the bias, and in an addend for the product's high half
+    FIXED_SIGNED  # a 64-bit offset, and another for negative sums
     FIXED_BOOSTED  # sums shift left first, for multipliers of a half and above
     FLOAT32
     FLOAT64
-    GENERAL  # any rule and any integer output, from int64 sums, one at a time
+    GENERAL  # any rule and any integer output, from int64 sums
+
+
+cdef enum Curve:
+    LEAKY
 
 
 cdef struct Stage:
@@ -23,11 +23,16 @@ cdef struct Stage:
     Py_ssize_t element_bytes
     Py_ssize_t pixel_bytes
     Py_ssize_t channels  # in a group; only where they are fewer than its lanes is a panel ragged
+    # Floats take the curve, then the residual, then the clamp.
+    Curve curve
+    float slope
+    bint has_residual
     float real_low
     float real_high
-    float slope
-    # Bytes are computed as int8; `flip` is -128 to make them uint8.
+    # Bytes are computed as uint8. Unless that is all, they are clamped as int8, and `flip` of
+    # -128 makes them uint8 again. For GENERAL the limits are the output's own.
     int zero_point
+    bint is_plain_uint8
     int low
     int high
     int flip
@@ -37,216 +42,191 @@ cdef struct Stage:
     bint saturates
 
 
-cdef struct Rescale:
-    int64_t multiplier[PANEL_LANES]
-    int64_t offset[PANEL_LANES]
-    int64_t tie[PANEL_LANES]
-    int64_t shift[PANEL_LANES]
-    double factor[PANEL_LANES]
-
-
-cdef struct VectorRescale:
+cdef struct PanelNumbers:
+    int32_t bias[PANEL_LANES]  # or the bits of floats
     int32_t multiplier[PANEL_LANES]  # or the bits of a float32 factor
+    int32_t odd_multiplier[PANEL_LANES]  # those of the odd lanes, moved to the even ones
     int32_t shift[PANEL_LANES]  # what remains after dropping the product's low half
-    int32_t boost[PANEL_LANES]
+    int32_t addend[PANEL_LANES]  # or the boost
     # Each vector's even lanes, then its odd lanes; or float64 factors, in order.
     int64_t offset[PANEL_LANES]
     int64_t negative_offset[PANEL_LANES]
 
 
-cdef struct PanelNumbers:
-    int32_t bias[PANEL_LANES]  # or the bits of floats
-    VectorRescale rescale
+cdef struct Output:
+    # One panel's output stage, in the call at hand.
+    const Stage* stage
+    const PanelNumbers* numbers
+    Py_ssize_t vectors
+    Py_ssize_t to_residual  # from the address of a result to that of its residual
+    Mode whole_mode  # the mode, or GENERAL if the panel is ragged
 
 
-cdef struct GeneralNumbers:
-    int64_t bias[PANEL_LANES]
-    Rescale positive
-    Rescale negative
+cdef struct Rescaler:
+    # What the rescaling of bytes reads, as values that the compiler can keep in registers.
+    vi multiplier[2]
+    vi odd_multiplier[2]
+    vi shift[2]
+    vi addend[2]
+    vs zero_point
+    bint is_plain_uint8
+    const Stage* stage
+    const PanelNumbers* numbers
+
+
+cdef inline Rescaler load_rescaler(const Output* output) noexcept nogil:
+    cdef Rescaler rescaler
+    cdef Py_ssize_t vector
+    for vector in range(2):
+        rescaler.multiplier[vector] = vi_load(output.numbers.multiplier + vector * LANES)
+        rescaler.odd_multiplier[vector] = vi_load(output.numbers.odd_multiplier + vector * LANES)
+        rescaler.shift[vector] = vi_load(output.numbers.shift + vector * LANES)
+        rescaler.addend[vector] = vi_load(output.numbers.addend + vector * LANES)
+    rescaler.zero_point = vs_splat(output.stage.zero_point)
+    rescaler.is_plain_uint8 = output.stage.is_plain_uint8
+    rescaler.stage = output.stage
+    rescaler.numbers = output.numbers
+    return rescaler
+
+
+cdef inline vl with_offset(vl products, const PanelNumbers* numbers, Py_ssize_t lane) noexcept nogil:
+    return products + vl_by_sign(
+        products, vl_load(numbers.negative_offset + lane), vl_load(numbers.offset + lane)
+    )
+
+
+cdef inline vi rescale(Mode mode, const Rescaler* rescaler, Py_ssize_t vector, vi sums) noexcept nogil:
+    cdef vi limit, multiplier = rescaler.multiplier[vector], addend = rescaler.addend[vector]
+    if mode == FLOAT32:
+        return vf_round(vf_min(vi_to_float(sums) * <vf>multiplier, vf_splat(65536)))
+    if mode == FLOAT64:
+        return vi_scale_in_double(sums, <const double*>rescaler.numbers.offset + vector * LANES)
+    if mode == FIXED_BOOSTED:
+        limit = vi_splat(0x7FFFFFFF) >> addend
+        sums = vi_max(vi_min(sums, limit), ~limit) * (vi_splat(1) << addend)
+    cdef vl even = vi_multiply_even(sums, multiplier)
+    cdef vl odd = vi_multiply_even(vi_odd_lanes(sums), rescaler.odd_multiplier[vector])
+    if mode == FIXED:
+        return (vi_high_halves(even, odd) + addend) >> rescaler.shift[vector]
+    even = with_offset(even, rescaler.numbers, vector * LANES)
+    odd = with_offset(odd, rescaler.numbers, vector * LANES + LANES // 2)
+    return vi_high_halves(even, odd) >> rescaler.shift[vector]
+
+
+cdef inline vb to_codes(Mode mode, const Rescaler* rescaler, Py_ssize_t vectors, vi a, vi b, vi c,
+                        vi d) noexcept nogil:
+    """Four vectors of sums make one of bytes: two pixels of a wide panel, or four of a narrow one."""
+    cdef const Stage* stage = rescaler.stage
+    cdef vb codes = vb_narrow_unsigned(
+        rescale(mode, rescaler, 0, a),
+        rescale(mode, rescaler, vectors - 1, b),
+        rescale(mode, rescaler, 0, c),
+        rescale(mode, rescaler, vectors - 1, d),
+        rescaler.zero_point,
+    )
+    if likely(rescaler.is_plain_uint8):
+        return codes
+    codes = vb_max(codes ^ vb_splat(-128), vb_splat(stage.low))
+    return vb_min(codes, vb_splat(stage.high)) ^ vb_splat(stage.flip)
+
+
+cdef inline void store_codes(vb codes, Py_ssize_t vectors, char* y, Py_ssize_t pitch) noexcept nogil:
+    """All the pixels of `to_codes`, for a whole panel."""
+    if vectors == 2:
+        vb_store_half(y, codes, 0)
+        vb_store_half(y + pitch, codes, 1)
+    elif pitch == LANES:
+        vb_store(y, codes)
+    else:
+        vb_store_quarter(y, codes, 0)
+        vb_store_quarter(y + pitch, codes, 1)
+        vb_store_quarter(y + 2 * pitch, codes, 2)
+        vb_store_quarter(y + 3 * pitch, codes, 3)
+
+
+cdef inline void finish_bytes(Mode mode, Py_ssize_t vectors, const Output* output, const char* sums,
+                              Py_ssize_t count, char* y) noexcept nogil:
+    cdef Rescaler rescaler = load_rescaler(output)
+    cdef Py_ssize_t pitch = output.stage.pixel_bytes
+    cdef Py_ssize_t width = min(output.stage.channels, vectors * LANES)
+    cdef Py_ssize_t pixel, step = 4 // vectors
+    cdef vb codes
+    cdef vi a, b
+    while count > 0:
+        a, b = vi_load(sums), vi_load(sums + VECTOR_BYTES)
+        if count == 1:
+            codes = to_codes(mode, &rescaler, vectors, a, b, a, b)  # half the work
+        else:
+            codes = to_codes(mode, &rescaler, vectors, a, b, vi_load(sums + 2 * VECTOR_BYTES),
+                             vi_load(sums + 3 * VECTOR_BYTES))
+        if count >= step and width == vectors * LANES:
+            store_codes(codes, vectors, y, pitch)
+        elif width == PANEL_LANES:
+            vb_store_half(y, codes, 0)
+        else:
+            for pixel in range(min(count, step)):
+                vb_store_some(y + pixel * pitch, codes, pixel * vectors * LANES, width)
+        sums += 4 * VECTOR_BYTES
+        y += step * pitch
+        count -= step
+
+
+cdef inline void finish_either_width(Mode mode, const Output* output, const char* sums,
+                                     Py_ssize_t count, char* y) noexcept nogil:
+    # Constant arguments give each mode and width a loop of its own.
+    if output.vectors == 2:
+        finish_bytes(mode, 2, output, sums, count, y)
+    else:
+        finish_bytes(mode, 1, output, sums, count, y)
 
 
 cdef inline vf clamp(vf values, vf low, vf high) noexcept nogil:
     return vf_min(high, vf_max(low, values))  # in this order NaN passes through
 
 
-cdef struct Factors:
-    # One vector's share of a VectorRescale, which the compiler keeps in registers.
-    vi multiplier
-    vi odd_multiplier
-    vi shift
-    vi boost
-    vl even_offset
-    vl odd_offset
-    vl even_negative_offset
-    vl odd_negative_offset
-    const double* doubles
+cdef inline vf through_curve(const Stage* stage, vf values) noexcept nogil:
+    return vf_select(vf_less(values, vf_splat(0)), values * vf_splat(stage.slope), values)
 
 
-cdef inline Factors load_factors(const VectorRescale* numbers, Py_ssize_t lane) noexcept nogil:
-    cdef Factors factors
-    factors.multiplier = vi_load(numbers.multiplier + lane)
-    factors.odd_multiplier = vi_odd_lanes(factors.multiplier)
-    factors.shift = vi_load(numbers.shift + lane)
-    factors.boost = vi_load(numbers.boost + lane)
-    factors.even_offset = vl_load(numbers.offset + lane)
-    factors.odd_offset = vl_load(numbers.offset + lane + LANES // 2)
-    factors.even_negative_offset = vl_load(numbers.negative_offset + lane)
-    factors.odd_negative_offset = vl_load(numbers.negative_offset + lane + LANES // 2)
-    factors.doubles = <const double*>numbers.offset + lane
-    return factors
-
-
-cdef inline vi rescale(Mode mode, const Factors* factors, const int32_t* sums) noexcept nogil:
-    cdef vi limit, odd_values, values = vi_load(sums)
-    if mode == FLOAT32:
-        return vf_round(vf_min(vi_to_float(values) * <vf>factors.multiplier, vf_splat(65536)))
-    if mode == FLOAT64:
-        return vi_scale_in_double(values, factors.doubles)
-    if mode == FIXED_BOOSTED:
-        limit = vi_splat(0x7FFFFFFF) >> factors.boost
-        values = vi_max(vi_min(values, limit), ~limit) * (vi_splat(1) << factors.boost)
-    # A second load is cheaper than a shuffle, unless it always straddles two cache lines.
-    if mode == FIXED_BOOSTED or VECTOR_BYTES == 64:
-        odd_values = vi_odd_lanes(values)
-    else:
-        odd_values = vi_load(sums + 1)
-    cdef vl even = vi_multiply_even(values, factors.multiplier)
-    cdef vl odd = vi_multiply_even(odd_values, factors.odd_multiplier)
-    if mode == FIXED:
-        even += factors.even_offset
-        odd += factors.odd_offset
-    else:
-        even += vl_by_sign(even, factors.even_negative_offset, factors.even_offset)
-        odd += vl_by_sign(odd, factors.odd_negative_offset, factors.odd_offset)
-    return vi_high_halves(even, odd) >> factors.shift
-
-
-cdef inline void finish_bytes(Mode mode, const Stage* stage, const VectorRescale* numbers,
-                              Py_ssize_t vectors, const int32_t* sums, Py_ssize_t count,
-                              char* y) noexcept nogil:
-    """Four vectors of sums make one of bytes: two pixels of a wide panel, or four of a narrow one."""
-    cdef Factors first = load_factors(numbers, 0)
-    cdef Factors second = load_factors(numbers, (vectors - 1) * LANES)
-    cdef vs zero_point = vs_splat(stage.zero_point)
-    cdef vb low = vb_splat(stage.low), high = vb_splat(stage.high), flip = vb_splat(stage.flip)
-    cdef Py_ssize_t pitch = stage.pixel_bytes, width = min(stage.channels, vectors * LANES)
-    cdef Py_ssize_t pixel, step = 4 // vectors
-    cdef vb codes
-    cdef vi a, b
-    while count > 0:
-        a = rescale(mode, &first, sums)
-        b = rescale(mode, &second, sums + LANES)
-        if mode == FLOAT64 and count * vectors <= 2:
-            codes = vb_narrow(a, b, a, b, zero_point)  # dense layers often have one pixel
-        else:
-            codes = vb_narrow(a, b, rescale(mode, &first, sums + 2 * LANES),
-                              rescale(mode, &second, sums + 3 * LANES), zero_point)
-        codes = vb_min(vb_max(codes, low), high) ^ flip
-        if width < vectors * LANES or (vectors == 1 and count < 4):
-            for pixel in range(min(count, step)):
-                vb_store_some(y + pixel * pitch, codes, pixel * vectors * LANES, width)
-        elif vectors == 2:
-            vb_store_half(y, codes, 0)
-            if count > 1:
-                vb_store_half(y + pitch, codes, 1)
-        elif pitch == LANES:
-            vb_store(y, codes)
-        else:
-            vb_store_quarter(y, codes, 0)
-            vb_store_quarter(y + pitch, codes, 1)
-            vb_store_quarter(y + 2 * pitch, codes, 2)
-            vb_store_quarter(y + 3 * pitch, codes, 3)
-        sums += 4 * LANES
-        y += step * pitch
-        count -= step
-
-
-cdef inline void finish_either_width(Mode mode, const Stage* stage, const PanelNumbers* numbers,
-                                     Py_ssize_t vectors, const char* sums, Py_ssize_t count,
-                                     char* y) noexcept nogil:
-    # Constant arguments give each mode and width a loop of its own.
-    if vectors == 2:
-        finish_bytes(mode, stage, &numbers.rescale, 2, <const int32_t*>sums, count, y)
-    else:
-        finish_bytes(mode, stage, &numbers.rescale, 1, <const int32_t*>sums, count, y)
-
-
-cdef void finish_words(const Stage* stage, Py_ssize_t vectors, const char* sums, Py_ssize_t count,
+cdef void finish_words(const Output* output, const char* sums, Py_ssize_t count,
                        char* y) noexcept nogil:
     """Floats and raw sums, which keep their four bytes."""
-    cdef vf values, zero = vf_splat(0), slope = vf_splat(stage.slope)
-    cdef vf low = vf_splat(stage.real_low), high = vf_splat(stage.real_high)
-    cdef Mode mode = stage.mode
-    cdef Py_ssize_t pixel, vector, pitch = stage.pixel_bytes
-    cdef Py_ssize_t width = min(stage.channels, vectors * LANES)
-    for pixel in range(count):
-        for vector in range(vectors):
-            values = vf_load(sums)
-            sums += VECTOR_BYTES
-            if mode == LEAKY:
-                values = vf_select(vf_less(values, zero), values * slope, values)
-            if mode != RAW:
-                values = clamp(values, low, high)
-            if width >= (vector + 1) * LANES:
-                vf_store(y + pixel * pitch + vector * VECTOR_BYTES, values)
+    cdef Stage stage = output.stage[0]  # a copy, which the stores below cannot alias
+    cdef Py_ssize_t pixel, vector, width, vectors = output.vectors, to_residual = output.to_residual
+    cdef char* target
+    cdef vf values
+    for vector in range(vectors):
+        width = min(stage.channels - vector * LANES, <Py_ssize_t>LANES)
+        target = y + vector * VECTOR_BYTES
+        for pixel in range(count):
+            values = vf_load(sums + (pixel * vectors + vector) * VECTOR_BYTES)
+            if stage.mode == CURVE:
+                values = through_curve(&stage, values)
+            if stage.has_residual and width == LANES:
+                values += vf_load(target + to_residual)
+            elif stage.has_residual:
+                values += <vf>vb_load_some(target + to_residual, 4 * width)
+            if stage.mode != RAW:
+                values = clamp(values, vf_splat(stage.real_low), vf_splat(stage.real_high))
+            if width == LANES:
+                vf_store(target, values)
             else:
-                vb_store_some(y + pixel * pitch + vector * VECTOR_BYTES, <vb>values, 0,
-                              4 * (width % LANES))
+                vb_store_some(target, <vb>values, 0, 4 * width)
+            target += stage.pixel_bytes
 
 
-cdef inline int64_t rescale_one(Mode rounding, const Rescale* numbers, Py_ssize_t lane,
-                                int64_t value) noexcept nogil:
-    cdef double product
-    cdef uint64_t wrapped
-    if rounding == FIXED:
-        wrapped = <uint64_t>value * numbers.multiplier[lane] + numbers.offset[lane]
-        return <int64_t>(wrapped - (value < 0) * numbers.tie[lane]) >> numbers.shift[lane]
-    if rounding == FLOAT32:
-        product = rintf(<float>value * <float>numbers.factor[lane])
-    else:
-        product = round(value * numbers.factor[lane])
-    return <int64_t>max(min(product, 2.0**62), -2.0**62)
-
-
-cdef void finish_general(const Stage* stage, const GeneralNumbers* numbers, Py_ssize_t vectors,
-                         const int64_t* sums, Py_ssize_t count, char* y) noexcept nogil:
-    cdef Stage rule = stage[0]
-    cdef Py_ssize_t pixel, lane
-    cdef int spare = 64 - rule.accumulator_bits
-    cdef int64_t value, largest = INT64_MAX >> spare
-    for pixel in range(count):
-        for lane in range(min(rule.channels, vectors * LANES)):
-            value = sums[lane] + numbers.bias[lane]
-            if rule.saturates:
-                value = max(min(value, largest), ~largest)
-            value = <int64_t>(<uint64_t>value << spare) >> spare
-            value = rescale_one(
-                rule.rounding, &numbers.negative if value < 0 else &numbers.positive, lane, value
-            )
-            value = max(min(value, <int64_t>rule.high - rule.zero_point),
-                        <int64_t>rule.low - rule.zero_point) + rule.zero_point
-            if rule.element_bytes == 1:
-                y[lane] = <char>value
-            elif rule.element_bytes == 2:
-                (<int16_t*>y)[lane] = <int16_t>value
-            else:
-                (<int32_t*>y)[lane] = <int32_t>value
-        sums += vectors * LANES
-        y += rule.pixel_bytes
-
-
-cdef void finish(const Stage* stage, const PanelNumbers* numbers, Py_ssize_t vectors,
-                 const char* sums, Py_ssize_t count, char* y) noexcept nogil:
+cdef void finish(const Output* output, const char* sums, Py_ssize_t count, char* y) noexcept nogil:
     """Store `count` pixels of one panel. Three vectors past the last sum must be readable."""
-    if stage.mode == FIXED:
-        finish_either_width(FIXED, stage, numbers, vectors, sums, count, y)
-    elif stage.mode == FIXED_SIGNED:
-        finish_either_width(FIXED_SIGNED, stage, numbers, vectors, sums, count, y)
-    elif stage.mode == FIXED_BOOSTED:
-        finish_either_width(FIXED_BOOSTED, stage, numbers, vectors, sums, count, y)
-    elif stage.mode == FLOAT32:
-        finish_either_width(FLOAT32, stage, numbers, vectors, sums, count, y)
-    elif stage.mode == FLOAT64:
-        finish_either_width(FLOAT64, stage, numbers, vectors, sums, count, y)
+    cdef Mode mode = output.stage.mode
+    if mode == FIXED:
+        finish_either_width(FIXED, output, sums, count, y)
+    elif mode == FIXED_SIGNED:
+        finish_either_width(FIXED_SIGNED, output, sums, count, y)
+    elif mode == FIXED_BOOSTED:
+        finish_either_width(FIXED_BOOSTED, output, sums, count, y)
+    elif mode == FLOAT32:
+        finish_either_width(FLOAT32, output, sums, count, y)
+    elif mode == FLOAT64:
+        finish_either_width(FLOAT64, output, sums, count, y)
     else:
-        finish_words(stage, vectors, sums, count, y)
+        finish_words(output, sums, count, y)

@@ -47,6 +47,7 @@ class Builder(BaseBuilder):
         self.isa = isa
         self.threads = threads
         self.calls: list[Call] = []
+        self.recoded: dict[Value, Value] = {}  # see `products.recoding`
 
     def call(
         self,

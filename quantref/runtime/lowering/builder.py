@@ -106,6 +106,13 @@ class BaseBuilder(ABC):
         self.alias(view, value)
         return view
 
+    def users(self, value: Value) -> list[Step]:
+        """The later steps that read `value`; none if it is also needed as an output."""
+        nodes = self.graph.users.get(value, [])
+        if value in self._outputs or not all(node in self._pending for node in nodes):
+            return []
+        return [self._pending[node] for node in nodes]
+
     def sole_user(self, value: Value) -> Step | None:
         """The step that alone reads `value`, if it could run now once `value` is there."""
         users = self.graph.users.get(value, [])

@@ -13,6 +13,7 @@ from quantref.ops.products import Conv2D, ConvTranspose2D, Dense, MatMul, Produc
 from quantref.ops.step import Step
 from quantref.runtime.cpu.builder import Builder, lowers
 from quantref.runtime.cpu.products.emit import emit_layer, emit_matrices
+from quantref.runtime.cpu.products.recoding import recode
 from quantref.runtime.lowering import products
 from quantref.runtime.lowering.layer import Layer
 
@@ -23,6 +24,8 @@ def lower_product(builder: Builder, step: Step) -> bool:
     if not _has_kernel(step):
         return False
     op, layer = step.node.op, products.as_rows(step)
+    if _is_plain_integer_layer(step):
+        layer = recode(builder, layer, _is_plain_integer_layer)
     if isinstance(op, Conv2D):
         return _convolution(builder, products.as_convolution(op, layer))
     if isinstance(op, ConvTranspose2D) and not layer.saturates_pairs:
@@ -31,6 +34,18 @@ def lower_product(builder: Builder, step: Step) -> bool:
     if isinstance(op, Dense | MatMul):
         return _matrix_product(builder, products.as_matrix_product(op), layer)
     return False
+
+
+def _is_plain_integer_layer(step: Step) -> bool:
+    """Whether this is an integer product that is sure to reach a kernel."""
+    node, numbers = step.node, step.numbers
+    return (
+        isinstance(node.op, Conv2D | Dense)
+        and isinstance(numbers, OutputStage)
+        and not numbers.saturate_pairs
+        and all(value.type.size for value in (*node.inputs, node.output))
+        and _has_kernel(step)
+    )
 
 
 def _has_kernel(step: Step) -> bool:

@@ -16,7 +16,7 @@ from quantref.runtime.lowering.layer import Layer, acts_as_int32
 
 class Mode(IntEnum):
     CLAMP = 0
-    LEAKY = 1
+    CURVE = 1
     RAW = 2
     FIXED = 3
     FIXED_SIGNED = 4
@@ -31,22 +31,42 @@ def choose_mode(layer: Layer) -> Mode:
     if finish is None:
         return Mode.RAW
     if isinstance(finish, Activation):
-        return Mode.CLAMP if finish.slope == 1 else Mode.LEAKY
+        return Mode.CLAMP if finish.slope == 1 else Mode.CURVE
     in_bytes = is_byte(layer.x.type.dtype) and is_byte(layer.y.type.dtype)
     if not in_bytes or finish.negative_rescale is not None or not acts_as_int32(layer, finish):
         return Mode.GENERAL
     rescale = finish.rescale
     if isinstance(rescale, FloatRescale):
-        return _rounding(rescale)
+        is_large = rescale.factor.dtype == np.float64 and rescale.factor.max() >= 1
+        return Mode.GENERAL if is_large else _rounding(rescale)
     if rescale.multiplier.min() < 0 or rescale.multiplier.max() >= 2**31:
         return Mode.GENERAL
-    shift = _normalized(rescale).shift
+    rescale = _normalized(rescale)
+    shift = rescale.shift
     if shift.min() < 32:
         # A boost clamps the sums; that is harmless while the clamped ones still saturate.
         return Mode.FIXED_BOOSTED if shift.min() > 12 else Mode.GENERAL
     # Under a ReLU, negative sums clamp to one code however their ties round.
     is_signed = rescale.tie.any() and finish.low < finish.zero_point
-    return Mode.FIXED_SIGNED if is_signed else Mode.FIXED
+    return Mode.FIXED_SIGNED if is_signed or not _can_nudge(layer, rescale) else Mode.FIXED
+
+
+def _can_nudge(layer: Layer, rescale: FixedRescale) -> bool:
+    """Whether `_nudge` exists, and the sums leave room for it."""
+    bias = np.zeros(1) if layer.bias is None else layer.bias.data
+    if bias is None or 255 * 255 * layer.depth + np.abs(bias.astype(np.float64)).max() >= 2**30:
+        return False
+    return bool(np.isin(rescale.offset & 0xFFFFFFFF, (0, 2**30)).all())
+
+
+def _nudge(rescale: FixedRescale) -> np.ndarray:
+    """What to add to a sum so that its product gains the low half of the offset, 0 or 2^30.
+
+    With a multiplier of `odd * 2^j`, that is `2^(30 - j)` if `odd` is 1 modulo 4, and else minus.
+    """
+    power = np.maximum(rescale.multiplier & -rescale.multiplier, 1)
+    sign = 1 - (rescale.multiplier // power & 2)
+    return sign * ((rescale.offset & 0xFFFFFFFF) // power)
 
 
 def _rounding(rescale: Rescale) -> Mode:
@@ -73,7 +93,9 @@ def stage_fields(layer: Layer, mode: Mode) -> dict[str, Any]:
         "real_low": -math.inf,
         "real_high": math.inf,
         "slope": 1,
-    } | dict.fromkeys(("zero_point", "low", "high", "flip"), 0)
+    } | dict.fromkeys(
+        ("curve", "has_residual", "zero_point", "is_plain_uint8", "low", "high", "flip"), 0
+    )
     fields |= {"rounding": mode, "accumulator_bits": 32, "saturates": False}
     finish = layer.finish
     if isinstance(finish, Activation):
@@ -81,7 +103,8 @@ def stage_fields(layer: Layer, mode: Mode) -> dict[str, Any]:
     elif finish is not None:
         flip = -128 if layer.y.type.dtype == np.uint8 and mode != Mode.GENERAL else 0
         fields |= {
-            "zero_point": finish.zero_point + flip,
+            "zero_point": finish.zero_point + (0 if mode == Mode.GENERAL else flip + 128),
+            "is_plain_uint8": (finish.low, finish.high) == (0, 255),
             "low": finish.low + flip,
             "high": finish.high + flip,
             "flip": flip,
@@ -95,9 +118,9 @@ def stage_fields(layer: Layer, mode: Mode) -> dict[str, Any]:
 def panel_numbers(layer: Layer, mode: Mode, panels: Panels, bias: np.ndarray) -> np.ndarray:
     """A `PanelNumbers` struct for each panel. `bias` is float32 or int64, for every channel."""
     width = 2 * panels.lanes
-    table = aligned_array(len(panels) * 8 * width).reshape(len(panels), 8, width)
+    table = aligned_array(len(panels) * 9 * width).reshape(len(panels), 9, width)
     table[...] = 0
-    wide = table[:, 4:].reshape(len(panels), 2, 2 * width).view(np.int64)
+    wide = table[:, 5:].reshape(len(panels), 2, 2 * width).view(np.int64)
     if mode == Mode.GENERAL:
         return table
     table[:, 0] = (bias.view(np.int32) if layer.is_float else bias)[panels.channels]
@@ -113,8 +136,15 @@ def panel_numbers(layer: Layer, mode: Mode, panels: Panels, bias: np.ndarray) ->
         return table
     rescale = _normalized(rescale)
     boost = np.maximum(32 - rescale.shift, 0)
-    for row, values in enumerate((rescale.multiplier, rescale.shift + boost - 32, boost), 1):
-        table[:, row] = _by_lane(values, panels.channels)
+    table[:, 1] = _by_lane(rescale.multiplier, panels.channels)
+    table[:, 2, ::2] = table[:, 1, 1::2]
+    table[:, 3] = _by_lane(rescale.shift + boost - 32, panels.channels)
+    if mode == Mode.FIXED:
+        nudge = _nudge(rescale)
+        table[:, 0] = (bias + nudge)[panels.channels]
+        table[:, 4] = _by_lane((rescale.offset - nudge * rescale.multiplier) >> 32, panels.channels)
+        return table
+    table[:, 4] = _by_lane(boost, panels.channels)
     even_first = panels.channels.reshape(len(panels), 2, -1, 2).swapaxes(2, 3).reshape(-1, width)
     wide[:, 0] = _by_lane(rescale.offset << boost, even_first)
     wide[:, 1] = _by_lane((rescale.offset - rescale.tie) << boost, even_first)

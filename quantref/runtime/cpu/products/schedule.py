@@ -145,8 +145,7 @@ def divide_rows(
     # Whole tiles, where rows are single pixels.
     multiple = 2 if method.winograd or method.sliding else 24 if out_width == 1 else 1
     if method.sliding:
-        # Panels take turns on a band, so its rows should stay near from one to the next.
-        height = _NEAR_BYTES // (layer.shape[2] * layer.channels * image.element_bytes)
+        height = out_height
     elif method.kind.is_depthwise:
         halo = image.band_bytes(1) - row_bytes
         height = max((_NEAR_BYTES - halo) // row_bytes, 2 * ceil_div(halo, row_bytes))
@@ -187,7 +186,9 @@ def scratch_fields(
     panel_bytes = 8 * lanes
     slack = 4 * panel_bytes  # staging writes, and the output stage reads, past their ends
     if method.sliding:
-        return 0, 2 * 64 * panel_bytes + slack  # two rows of LAST_CHUNK sums
+        # Two rows of LAST_CHUNK sums, or one of results.
+        row = layer.out_size[1] * layer.outputs * layer.y.type.dtype.itemsize
+        return 0, max(2 * 64 * panel_bytes + slack, row)
     staged = 0 if image.staging == Staging.IN_PLACE else image.band_bytes(rows) + slack
     if not method.winograd:
         work = round_up(staged, 64)
