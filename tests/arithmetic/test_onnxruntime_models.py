@@ -9,7 +9,7 @@ import pytest
 import quantref as qr
 from quantref.ops.products import Product
 from tests.support import hub
-from tests.support.ort_models import SATURATES, needs_saturation, session
+from tests.support.ort_models import SATURATES, needs_saturation, needs_vnni, session
 from tests.support.ort_quantize import quantize_with_onnxruntime
 
 EXPORTED = (
@@ -28,6 +28,7 @@ PRESETS = (
     pytest.param(
         "onnxruntime-avx2", marks=() if SATURATES else (needs_saturation, pytest.mark.slow)
     ),
+    pytest.param("onnxruntime-vnni", marks=(needs_vnni, pytest.mark.slow)),
 )
 
 

@@ -156,14 +156,35 @@ def test_literal_matrix_product(preset, kind):
         assert_same_bytes(*literal_product(seed, kind), preset, oracle)
 
 
-def test_the_presets_differ_on_full_range_weights():
-    builder, y = literal_product(0, "QGemm")
+def share_unlike_the_exact_mode(builder, y, preset):
     graph = load(builder.model(y))
-    exact, saturated = (
-        qr.Interpreter(graph, arithmetic=preset).run(builder.feeds)[y]
-        for preset in ("onnxruntime", "onnxruntime-avx2")
+    exact, other = (
+        qr.Interpreter(graph, arithmetic=name).run(builder.feeds)[y]
+        for name in ("onnxruntime", preset)
     )
-    assert np.mean(exact != saturated) > 0.2
+    return np.mean(exact != other)
+
+
+def test_saturation_changes_full_range_products():
+    assert share_unlike_the_exact_mode(*literal_product(0, "QGemm"), "onnxruntime-avx2") > 0.2
+
+
+def constant_addition(rng, builder, dtype):
+    x = builder.paired_input(random_codes(rng, (64, 256), dtype), random_params(rng, dtype))
+    addend = builder.dequantize(every_code(dtype), random_params(rng, dtype))
+    return builder.pair(builder.node("Add", x, addend), random_params(rng, dtype, 0.1))
+
+
+@presets
+@dtypes
+def test_adding_a_constant(preset, dtype):
+    for rng, builder in cases():
+        assert_same_bytes(builder, constant_addition(rng, builder, dtype), preset)
+
+
+def test_the_exact_mode_folds_int8_constants_unlike_a_default_session():
+    additions = ((builder, constant_addition(rng, builder, "int8")) for rng, builder in cases())
+    assert any(share_unlike_the_exact_mode(*each, "onnxruntime-vnni") for each in additions)
 
 
 @presets

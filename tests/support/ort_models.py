@@ -138,4 +138,9 @@ SATURATES = _saturates_pairs()
 needs_saturation = pytest.mark.skipif(
     not (SATURATES or EMULATOR), reason="this CPU does not saturate, and qemu-x86_64 is missing"
 )
-PRESETS = ("onnxruntime", pytest.param("onnxruntime-avx2", marks=needs_saturation))
+needs_vnni = pytest.mark.skipif(SATURATES, reason="this CPU has no VNNI")
+PRESETS = (
+    "onnxruntime",
+    pytest.param("onnxruntime-avx2", marks=needs_saturation),
+    pytest.param("onnxruntime-vnni", marks=needs_vnni),
+)

@@ -77,4 +77,12 @@ ONNXRUNTIME_AVX2 = Arithmetic(
     folding=_FOLDING,
 )
 
-PRESETS = (ONNXRUNTIME, ONNXRUNTIME_AVX2)
+ONNXRUNTIME_VNNI = Arithmetic(
+    "onnxruntime-vnni",
+    "onnxruntime 1.32.0, a default session with VNNI",
+    _RULES,
+    _UNCHECKED,
+    folding=_FOLDING,
+)
+
+PRESETS = (ONNXRUNTIME, ONNXRUNTIME_AVX2, ONNXRUNTIME_VNNI)
