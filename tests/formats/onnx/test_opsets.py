@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from onnx import defs, version_converter
 
 import quantref as qr
+from quantref.formats.onnx import write
 from tests.support.onnx_text import (
     assert_like_onnxruntime,
     assert_same,
@@ -89,6 +90,15 @@ def test_operator(opset, node, shape):
     stored = {name: np.array(values, np.float32) for name, values in scales.items()}
     model = parse(f"g (float[{shape}] x) => (float[] y) {{ y = {node} }}", opset, **stored)
     assert_like_onnxruntime(model, {"x": normal(2, 3, 6, 7)})
+
+
+def test_old_resizing_by_scales_that_arrive_at_run_time():
+    text = "g (float[1, 2, 3, 4] x, float[4] scales) => (float[] y) {{ y = {} (x, scales) }}"
+    feeds = {"x": normal(1, 2, 3, 4), "scales": np.array([1, 1, 2, 1.5], np.float32)}
+    assert_like_onnxruntime(parse(text.format("Upsample"), 9), feeds)
+    graph = assert_like_onnxruntime(parse(text.format("Resize"), 10), feeds, rewrite=False)
+    with pytest.raises(qr.QuantrefError, match="opset 11"):
+        write(graph)
 
 
 @pytest.mark.parametrize(("opset", "message"), [(6, "opset 6 is too old"), (NEWEST + 1, "upgrade")])

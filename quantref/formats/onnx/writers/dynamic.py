@@ -21,6 +21,9 @@ from quantref.ops.movement import BroadcastTo, Reshape, Tile
 # The operators whose one late attribute is the second input of an ONNX operator.
 _LATE: dict[type, str] = {Reshape: "Reshape", BroadcastTo: "Expand", Tile: "Tile"}
 
+# Of the operators that can wait for an input, those whose meaning changed, and in which opset.
+_SAME_SINCE = {"Resize": 11, "OneHot": 11, "Hardmax": 13}
+
 
 @writes(ShapeOf)
 def _shape_of(out: Placement, node: Node, op: ShapeOf) -> str:
@@ -50,20 +53,27 @@ def _late(out: Placement, node: Node, op: Late) -> str:
 
 @writes(Deferred)
 def _deferred(out: Placement, node: Node, op: Deferred) -> list[Any]:
-    """The node that was read. Later opsets changed none that can wait for an input, but Resize."""
+    """The node that was read, where the file's opset gives it the meaning that ours does."""
     site = op.op.site
     names = [out.real(value) for value in node.inputs]
     by_name = dict(zip(site.names, names, strict=True))
     kind, inputs = site.node.op_type, [name and by_name[name] for name in site.node.input]
-    attributes = {each.name: helper.get_attribute_value(each) for each in site.node.attribute}
     require(kind != "Scan", "a Scan can be written only if its length is fixed")
+    oldest = _SAME_SINCE.get(kind, 0)
+    is_same = site.context.opsets.get("", 0) >= oldest
+    require(is_same, f"convert the model to opset {oldest} with onnx.version_converter first")
+    kept = list(site.node.attribute)
+    added: dict[str, Any] = {}
     if kind == "If":
-        attributes["then_branch"] = _branch(out, node, op, names, True)
-        attributes["else_branch"] = _branch(out, node, op, names, False)
-    elif kind in ("Upsample", "Resize") and site.context.opsets[""] < 11:
+        kept = []
+        added["then_branch"] = _branch(out, node, op, names, True)
+        added["else_branch"] = _branch(out, node, op, names, False)
+    elif kind == "Upsample":
         kind, inputs = "Resize", [inputs[0], None, inputs[1]]
-        attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    return list(out.emit.several(len(node.outputs), kind, *inputs, **attributes))
+        added = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    outputs = out.emit.several(len(node.outputs), kind, *inputs, **added)
+    out.emit.nodes[-1].attribute.extend(kept)
+    return list(outputs)
 
 
 def _branch(
