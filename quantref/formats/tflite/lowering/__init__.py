@@ -55,7 +55,7 @@ def lower(graph: Graph) -> Graph:
     arithmetic = get_arithmetic("litert")
     if graph.format == "onnx":
         folded = with_signed_activations(fold_quantization(graph, arithmetic))
-        graph = with_fixed_scales(optimize(folded, arithmetic, tabulate=False))
+        graph = with_fixed_scales(optimize(folded, arithmetic))
 
     def visit(node: Node) -> Replacement:
         if has_builtin(node):
