@@ -1,0 +1,156 @@
+"""Elementwise operators: tables for narrow integers, and else their own arithmetic."""
+
+from dataclasses import astuple
+
+import numpy as np
+
+from quantref.arithmetic import QuantParams
+from quantref.arithmetic.dtypes import is_byte, is_float
+from quantref.graph import Node, TensorType, Value
+from quantref.ops.activation import LINEAR
+from quantref.ops.binary import Binary
+from quantref.ops.formulas import Numbers, Real, Table
+from quantref.ops.formulas.base import is_quantized
+from quantref.ops.formulas.table import WideTable, every_code
+from quantref.ops.step import Step
+from quantref.ops.unary import Activate, Cast, Dequantize, Quantize, Unary
+from quantref.runtime.opencl import structs
+from quantref.runtime.opencl.builder import Builder, lowers
+from quantref.runtime.opencl.sources import enum
+from quantref.runtime.opencl.walk import broadcast_strides, broadcasting, walk
+
+# From this many elements on, an operator gets a program of its own.
+_SPECIALIZED_SIZE = 1 << 16
+
+
+def _has_one_scale(node: Node) -> bool:
+    quants = (value.type.quant for value in (*node.inputs, node.output))
+    return all(quant is None or quant.axis is None for quant in quants)
+
+
+def _look_up_words(builder: Builder, inputs: list[Value], table: np.ndarray, y: Value) -> bool:
+    kinds = [value.type for value in inputs]
+    words = broadcasting(y.type, *kinds).widened(4, [kind.size for kind in kinds])
+    if words is None or table.itemsize != 1 or kinds[0].dtype.itemsize != 1:
+        return False
+    arguments = (inputs[0], inputs[-1], table, y, words.struct, len(inputs) > 1)
+    builder.launch("lookup.look_up_words", words.size, *arguments)
+    return True
+
+
+def look_up(builder: Builder, x: Value, table: np.ndarray, y: Value) -> None:
+    """`table` is indexed by x read as unsigned."""
+    if not _look_up_words(builder, [x], table, y):
+        keys = structs.dtype_of(TensorType((), f"u{x.type.dtype.itemsize}"))
+        count = y.type.size
+        builder.launch("lookup.look_up", count, x, table, y, count, keys, table.itemsize)
+
+
+@lowers(Table)
+@lowers(WideTable)
+def lower_table(builder: Builder, step: Step) -> bool:
+    assert isinstance(step.numbers, Table | WideTable)
+    y = step.node.output
+    look_up(builder, step.node.inputs[0], step.numbers.entries.astype(y.type.dtype), y)
+    return True
+
+
+@lowers(Numbers, Unary)
+def tabulate_codes(builder: Builder, step: Step) -> bool:
+    x = step.node.inputs[0]
+    if not (structs.is_code(x.type) and _has_one_scale(step.node)):
+        return False
+    [table] = step.evaluate(every_code(x.type.dtype).astype(x.type.dtype))
+    look_up(builder, x, table, step.node.output)
+    return True
+
+
+@lowers(Numbers, Binary)
+def tabulate_pairs(builder: Builder, step: Step) -> bool:
+    """Whatever the formula, two bytes have only 65,536 results."""
+    (a, b), y = step.node.inputs, step.node.output
+    places = broadcasting(y.type, a.type, b.type)
+    is_narrow = is_byte(a.type.dtype) and is_byte(b.type.dtype)
+    if not (is_narrow and _has_one_scale(step.node) and places.fits):
+        return False
+    codes = np.arange(256, dtype=np.uint8)
+    [table] = step.evaluate(codes.view(a.type.dtype)[:, None], codes.view(b.type.dtype))
+    if not _look_up_words(builder, [a, b], table, y):
+        arguments = (a, b, table, y, places.struct, table.itemsize)
+        builder.launch("lookup.look_up_pairs", places.size, *arguments)
+    return True
+
+
+@lowers(Real, Unary, Binary)
+def map_reals(builder: Builder, step: Step) -> bool:
+    node, op = step.node, step.node.op
+    assert isinstance(step.numbers, Real)
+    functions = enum("real_functions", "Function")
+    a, b, y = node.inputs[0], node.inputs[-1], node.output
+    places = broadcasting(y.type, a.type, b.type)
+    if op.name not in functions or not places.fits or not structs.has_dtype(a.type, b.type, y.type):
+        return False
+    function = functions[op.name]
+    is_exact = function < functions["Sigmoid"]
+    is_widening = isinstance(op, Cast) and a.type.quant is None and is_float(y.type.dtype)
+    if not (structs.loads_reals(a.type, b.type) or is_widening):
+        return False
+    if not (structs.stores_reals(y.type, builder.traits, is_exact) or y.type.dtype == np.bool_):
+        return False
+    attributes = () if isinstance(op, Binary | Activate | Cast | Dequantize) else astuple(op)
+    alpha, beta = map(float, (*attributes, 0, 0)[:2])
+    is_large = y.type.size * builder.runs >= _SPECIALIZED_SIZE
+    builder.launch(
+        "real_functions.map_reals",
+        places.size,
+        *(a, b, y, places.struct, function, alpha, beta),
+        structs.activation_struct(getattr(op, "activation", LINEAR)),
+        structs.reading(a.type),
+        structs.reading(b.type),
+        structs.writing(y.type, step.numbers.quantizing),
+        **({"FUNCTION": op.name} if is_large else {}),
+    )
+    return True
+
+
+@lowers(Real, Unary, Binary)
+def map_integers(builder: Builder, step: Step) -> bool:
+    node, op = step.node, step.node.op
+    function = enum("integer_functions", "Function").get(op.name)
+    a, b, y = node.inputs[0], node.inputs[-1], node.output
+    places = broadcasting(y.type, a.type, b.type)
+    if function is None or is_quantized(node) or getattr(op, "activation", LINEAR) != LINEAR:
+        return False
+    kinds = (a.type, y.type)
+    if not (places.fits and structs.has_dtype(*kinds)) or any(is_float(k.dtype) for k in kinds):
+        return False
+    arguments = (a, b, y, places.struct, function, *map(structs.dtype_of, kinds))
+    builder.launch("integer_functions.map_integers", places.size, *arguments)
+    return True
+
+
+def _channel_types(kind: TensorType) -> tuple[list[TensorType], list[int]]:
+    """A scalar type for each scale, and the strides by which the elements go through them."""
+    quant = kind.quant
+    if quant is None or quant.axis is None:
+        return [kind.with_shape(())], [0] * kind.rank
+    pairs = zip(quant.scale, quant.zero_point, strict=True)
+    kinds = [TensorType((), quant=QuantParams(*pair, quant.dtype)) for pair in pairs]
+    return kinds, broadcast_strides(quant.along(kind.dims)[0].shape, kind.rank)
+
+
+@lowers(Real, Quantize, Dequantize)
+def convert_channels(builder: Builder, step: Step) -> bool:
+    assert isinstance(step.numbers, Real)
+    [x], y = step.node.inputs, step.node.output
+    (sources, x_strides), (targets, y_strides) = _channel_types(x.type), _channel_types(y.type)
+    if not (
+        structs.loads_reals(*sources) and structs.stores_reals(targets[0], builder.traits, True)
+    ):
+        return False
+    x_codecs = structs.table(map(structs.reading, sources))
+    y_codecs = structs.table(structs.writing(kind, step.numbers.quantizing) for kind in targets)
+    places = walk(y.type.dims, [x_strides, y_strides])
+    arguments = (x, x_codecs, y_codecs, y, places.struct)
+    builder.launch("conversion.convert_channels", places.size, *arguments)
+    return True
