@@ -37,8 +37,7 @@ def test_inspect_prints_the_graph_and_its_arithmetic():
 
 
 def test_unverified_nodes_are_named():
-    unverified = [name for name, preset in qr.PRESETS.items() if "source" in preset.version]
-    result = quantref("run", "int8.tflite", *FEW, "--arithmetic", unverified[0])
+    result = quantref("run", "int8.tflite", *FEW, "--arithmetic", "cmsis-nn")
     assert re.search("Not verified.*\n  Conv2D: relu:nhwc", result.stderr)
     assert "Not verified" not in quantref("run", "int8.tflite", *FEW).stderr
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quantref.analysis.comparison.values import energy, is_real, to_real, to_stored
+from quantref.analysis.comparison.values import energy, is_real, likeness, to_real, to_stored
 from quantref.analysis.segments import (
     PLUMBING,
     Segment,
@@ -33,6 +33,7 @@ from quantref.runtime import Interpreter
 # The relative squared error below which two tensors are taken to be the same one.
 _ALIKE = 0.1
 _BEYOND_DOUBT = 0.01
+_PARALLEL = 0.999
 _SEARCHED_TENSORS = 64
 _LAYOUTS = ((0, 2, 3, 1), (0, 3, 1, 2))
 
@@ -63,16 +64,18 @@ class Match:
 class _Fit(NamedTuple):
     """A tensor's distance from a candidate source, with and without rounding that to its type.
 
-    The first lets a tensor with a bad range find its source.
+    The first lets a tensor with a bad range find its source. So does `cosine`, if the tensor's
+    codes were copied without regard to its scale.
     """
 
     match: Match
     rounded: float
     unrounded: float
+    cosine: float
 
     @property
     def is_alike(self) -> bool:
-        return self.rounded < _ALIKE
+        return self.rounded < _ALIKE or self.cosine > _PARALLEL
 
 
 def channel_axis(reference: Graph, match: Match) -> int:
@@ -185,13 +188,14 @@ class _Matcher:
             return named
         products = sum(isinstance(node.op, Product) for node in segment.graph.nodes)
         op = main_node(segment).op
+        only_stores = isinstance(op, PLUMBING) or op.is_view
         # Clipped to a gate's range, many a tensor looks like the gate. So a likeness counts only
         # if the reference runs the same operator on the way, or if it is beyond doubt.
         nearby = _best(
             fit
             for source, kinds in self._below(origin, products)
             for fit in self._fits(value, source)
-            if isinstance(op, PLUMBING) or _kind(op) in kinds or fit.unrounded < _BEYOND_DOUBT
+            if only_stores or _kind(op) in kinds or fit.unrounded < _BEYOND_DOUBT
         )
         if nearby is not None and nearby.is_alike:
             return nearby
@@ -238,7 +242,8 @@ class _Matcher:
             expected = match.from_source(to_real(source.type, truth), stored.shape)
             rounded = to_real(value.type, to_stored(value.type, expected))
             actual = to_real(value.type, stored)
-            yield _Fit(match, _distance(rounded, actual), _distance(expected, actual))
+            distances = _distance(rounded, actual), _distance(expected, actual)
+            yield _Fit(match, *distances, likeness(expected, actual).cosine)
 
 
 def _kind(op: Operator) -> type:
@@ -249,7 +254,10 @@ def _best(fits: Iterable[_Fit]) -> _Fit | None:
     """Clipping can stand in for an activation: the unrounded values tell the two apart."""
     return min(
         fits,
-        key=lambda fit: fit.rounded + 0.1 * fit.unrounded + 1e-6 * fit.match.source.synthetic,
+        key=lambda fit: (
+            not fit.is_alike,
+            fit.rounded + 0.1 * fit.unrounded + 1e-6 * fit.match.source.synthetic,
+        ),
         default=None,
     )
 

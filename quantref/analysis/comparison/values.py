@@ -80,3 +80,9 @@ class Likeness:
     def cosine(self) -> float:
         lengths = math.sqrt(self.signal) * math.sqrt(self.other)
         return min(self.product / lengths, 1.0) if lengths else float(self.noise == 0)
+
+
+def likeness(expected: np.ndarray, actual: np.ndarray) -> Likeness:
+    sums = Likeness()
+    sums.add(expected, actual)
+    return sums

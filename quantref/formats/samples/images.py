@@ -109,8 +109,9 @@ class Preprocessing:
         require(np.all(crop <= resized), f"cannot crop {crop} out of an image resized to {resized}")
         require(resized.max() <= MAX_IMAGE_SIDE, f"a side would exceed {MAX_IMAGE_SIDE} pixels")
         image = image.resize(resized[::-1].tolist(), Resampling[self.interpolation.upper()])
-        top, left = np.rint((resized - crop) / 2).astype(int)
-        return image.crop((left, top, left + crop[1], top + crop[0]))
+        start = np.rint((resized - crop) / 2).astype(int)
+        (top, left), (bottom, right) = start.tolist(), (start + crop).tolist()
+        return image.crop((left, top, right, bottom))
 
 
 def _upright(image: Image, grey: bool) -> Image:
