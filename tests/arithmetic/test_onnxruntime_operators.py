@@ -217,6 +217,7 @@ def test_binary_in_float(dtype, kind):
 UNARY = [
     *((style, kind) for style in ("QDQ", "QOperator") for kind in ("Sigmoid", "LeakyRelu")),
     *(("QDQ", kind) for kind in ("Relu", "HardSigmoid", "HardSwish", "Abs", "Neg", "Identity")),
+    *(("QDQ", kind) for kind in ("Sqrt", "Clip")),
 ]
 
 
@@ -228,8 +229,14 @@ def test_unary_on_all_codes(preset, dtype, style, kind):
         x, y = random_params(rng, dtype), random_params(rng, dtype)
         if "Sigmoid" in kind:
             y = Params(1 / rng.choice([250, 255, 256]), np.iinfo(dtype).min, dtype)
+        if kind == "Sqrt":
+            x = Params(x.scale, np.iinfo(dtype).min, dtype)
         attributes = {"alpha": rng.choice([0.1, 0.25, 0.3])} if kind == "LeakyRelu" else {}
-        result = plain(builder, style, kind, [(every_code(dtype), x)], y, **attributes)
+        if kind == "Clip":
+            real = builder.paired_input(every_code(dtype), x)
+            result = builder.pair(builder.node(kind, real, np.float32(-1), np.float32(2.5)), y)
+        else:
+            result = plain(builder, style, kind, [(every_code(dtype), x)], y, **attributes)
         assert_same_bytes(builder, result, preset)
 
 

@@ -18,7 +18,7 @@ from quantref.ops.step import prepare, rule_key
 from tests.support.quantized_nodes import Case, draw_case
 from tests.support.runtimes import open_runtime
 
-CASES = int(os.environ.get("QUANTREF_CASES", "2"))
+CASES = int(os.environ.get("QUANTREF_CASES", "3"))
 RUNTIMES = ("litert", "tflite-micro", "xnnpack")
 
 

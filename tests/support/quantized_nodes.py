@@ -120,10 +120,10 @@ class Draw:
 
 def _product(draw, name, dtypes):
     x_dtype, w_dtype, *bias_dtype, y_dtype = dtypes
-    batch, height, width, depth, units = (
-        draw.sizes(1, 2, 1) + draw.sizes(5, 9, 2) + draw.sizes(2, 18, 2)
-    )
-    kernel, strides, dilations = draw.sizes(1, 3, 2), draw.sizes(1, 2, 2), draw.sizes(1, 2, 2)
+    batch, (height, width) = draw.pick(1, 2), draw.sizes(5, 9, 2)
+    depth, units = draw.sizes(2, draw.pick(5, 18, 70), 2)
+    kernel = draw.pick(draw.sizes(1, 3, 2), draw.sizes(1, 3, 2), (1, 1), (3, 3), (5, 5))
+    strides, dilations = draw.sizes(1, 2, 2), draw.sizes(1, 1 if 5 in kernel else 2, 2)
     x_shape, w_shape = (batch, height, width, depth), (units, *kernel, depth)
     options = {"strides": strides, "padding": draw.pick("same", "valid")}
     if name == "Conv2D":
@@ -160,12 +160,12 @@ def _product(draw, name, dtypes):
 def _matmul(draw, name, dtypes):
     rows, depth, columns = draw.sizes(3, 20, 3)
     op = products.MatMul(transpose_b=draw.pick(False, True))
-    w_shape = (2, columns, depth) if op.transpose_b else (2, depth, columns)
+    w_shape = (draw.pick(1, 2), *((columns, depth) if op.transpose_b else (depth, columns)))
     w, w_quant = draw.operand(w_shape, dtypes[1])
     if name == "MatMul" and draw.pick(False, True):
         w_quant = QuantParams(w_quant.scale, 0, w.dtype)
     operands = [draw.operand((2, rows, depth), dtypes[0]), (w, w_quant)]
-    return draw.fitted(op, operands, dtypes[2], variables=2)
+    return draw.fitted(op, operands, dtypes[2], variables=draw.pick(1, 2))
 
 
 def _binary(draw, name, dtypes):
@@ -173,8 +173,11 @@ def _binary(draw, name, dtypes):
     if isinstance(op, binary.ActivatedBinary):
         op = replace(op, activation=draw.activation())
     shape = (1, *draw.sizes(7, 19, 3))
-    a = draw.operand(shape, dtypes[0])
-    b_codes, b_quant = draw.operand(draw.pick(shape, shape, shape[-1:]), dtypes[-1])
+    shapes = [shape, draw.pick(shape, shape, shape[-1:], (1,), (1, shape[1], 1, 1))]
+    if name != "PRelu" and draw.pick(False, False, True):
+        shapes.reverse()
+    a = draw.operand(shapes[0], dtypes[0])
+    b_codes, b_quant = draw.operand(shapes[1], dtypes[-1])
     if name == "Divide":
         b_codes[b_codes == b_quant.zero_point] += 1
         # A fine output scale keeps the runtimes' shifts in range.
@@ -183,7 +186,7 @@ def _binary(draw, name, dtypes):
         return Case(op, [a, (b_codes, a[1])], a[1], 2, free="")
     if isinstance(op, binary.Comparison):
         return Case(op, [a, (b_codes, b_quant)], None, 2, free="input")
-    return draw.fitted(op, [a, (b_codes, b_quant)], dtypes[0], variables=2)
+    return draw.fitted(op, [a, (b_codes, b_quant)], dtypes[0], variables=draw.pick(1, 2))
 
 
 def _fixed_output(name, dtype):
@@ -236,7 +239,7 @@ def _along_rows(draw, name, dtypes):
 
 
 def _reduction(draw, name, dtypes):
-    op = OPERATORS[name](draw.pick((1, 2), (1, 2), (3,), (0, 2)), draw.pick(False, True))
+    op = OPERATORS[name](draw.pick((1, 2), (1, 2), (3,), (0, 2), (1,)), draw.pick(False, True))
     if name == "ReduceProduct":
         return draw.fitted(op, [draw.operand((2, 2, draw.pick(1, 2), 3), dtypes[0], 3)], dtypes[0])
     x = draw.operand((2, *draw.sizes(2, 8, 2), 70), dtypes[0])
@@ -251,9 +254,8 @@ def _image(draw, name, dtypes):
         coordinates = draw.pick("half_pixel", "asymmetric", "align_corners")
         op = Resize2D(draw.sizes(1, 30, 2), coordinates=coordinates)
     else:
-        window = Window(
-            draw.sizes(2, 4, 2), draw.sizes(1, 2, 2), padding=draw.pick("same", "valid")
-        )
+        kernel = draw.pick(draw.sizes(1, 4, 2), draw.sizes(2, 4, 2), x[0].shape[1:3])
+        window = Window(kernel, draw.sizes(1, 3, 2), padding=draw.pick("same", "valid"))
         op = getattr(pooling, name)(window, activation=draw.activation())
     return Case(op, [x], x[1], free="")
 
