@@ -77,7 +77,7 @@ class Symbolic:
 
     def __repr__(self) -> str:
         products = [
-            "*".join(names if names and factor == 1 else (str(factor), *names))
+            {1: "", -1: "-"}.get(factor, f"{factor}*") + "*".join(names) if names else str(factor)
             for names, factor in self.terms
         ]
         return " + ".join(products).replace("+ -", "- ") or "?"

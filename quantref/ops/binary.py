@@ -68,7 +68,7 @@ class Minimum(Binary):
 
 @operator
 class Divide(ActivatedBinary):
-    """Integers divide toward zero."""
+    """`a / b`. Integers divide toward zero."""
 
     activation: Activation = LINEAR
 
@@ -100,7 +100,7 @@ class Mod(Binary):
 
 @operator
 class Power(Binary):
-    """The exponent may have another dtype than the base."""
+    """`a**b`. The exponent may have another dtype than the base."""
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         return a.with_shape(broadcast(a.shape, b.shape))
@@ -115,6 +115,8 @@ class Power(Binary):
 
 @operator
 class SquaredDifference(Binary):
+    """`(a - b)**2`."""
+
     def compute(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.square(a - b)
 

@@ -3,10 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quantref.arithmetic.dtypes import is_float, is_integer
 from quantref.arithmetic.rescale import round_away
 from quantref.errors import require
-from quantref.graph import Operator, TensorType
+from quantref.graph import Kind, Operator, TensorType
 from quantref.graph.dims import normalize_axis, unify, with_dim
 from quantref.ops.declaration import operator
 
@@ -15,11 +14,11 @@ from quantref.ops.declaration import operator
 class Reinterpret(Operator):
     """The same stored integers under the output's quantization, or under none. Nothing rounds."""
 
+    accepts = Kind.QUANTIZED | Kind.INTEGER
     moves_data = True
     is_view = True
 
     def infer(self, x: TensorType) -> TensorType:
-        require(is_integer(x.dtype), "only integers can be read as codes")
         return TensorType(x.shape, x.dtype)
 
     def compute(self, x: np.ndarray) -> np.ndarray:
@@ -30,8 +29,9 @@ class Reinterpret(Operator):
 class DynamicQuantize(Operator):
     """uint8 codes that span the input's own range, then their scale and their zero point."""
 
+    accepts = Kind.FLOAT
+
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
-        require(is_float(x.dtype), "the input must hold floats")
         return TensorType(x.shape, np.uint8), TensorType(()), TensorType((), np.uint8)
 
     def compute(self, x: np.ndarray) -> tuple[ArrayLike, ...]:
@@ -48,11 +48,11 @@ class QuantizeRows(Operator):
     A row covers the axes from `axis` on, which have a length of 1 in the last two outputs.
     """
 
+    accepts = Kind.FLOAT
     asymmetric: bool = False
     axis: int = -1
 
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
-        require(x.dtype == np.float32, "the input must hold float32")
         axis = normalize_axis(self.axis, x.rank)
         rows = (*x.shape[:axis], *[1] * (x.rank - axis))
         return TensorType(x.shape, np.int8), TensorType(rows), TensorType(rows, np.int32)
@@ -82,13 +82,13 @@ class DequantizeBlocks(Operator):
     The scale and the optional zero point are tensors of the codes' rank. Scales may be negative.
     """
 
+    accepts = Kind.INTEGER
     axis: int
     block: int
 
     def infer(
         self, codes: TensorType, scale: TensorType, zero_point: TensorType | None = None
     ) -> TensorType:
-        require(is_integer(codes.dtype) and codes.quant is None, "codes must be plain integers")
         require(self.block > 0, "the block size must be positive")
         length = codes.shape[normalize_axis(self.axis, codes.rank)]
         shape = with_dim(codes.shape, self.axis, (length + self.block - 1) // self.block)

@@ -17,7 +17,12 @@ _Declared = TypeVar("_Declared", bound=Operator)
 
 @dataclass_transform(frozen_default=True)
 def operator(cls: type[_Declared]) -> type[_Declared]:
-    """Make a class's fields its attributes, and list it in OPERATORS."""
+    """Make a class's fields its attributes, and list it in OPERATORS.
+
+    Its docstring describes it in the manual. One that only names a NumPy `function` needs none.
+    """
+    if cls.__doc__ is None and (function := vars(cls).get("function")):
+        cls.__doc__ = f"NumPy's `{function.__name__}`."
     declared = dataclass(frozen=True)(cls)
     OPERATORS[cls.__name__] = declared
     return declared

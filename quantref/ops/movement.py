@@ -55,6 +55,8 @@ class View(Movement):
 
 @operator
 class Identity(Movement):
+    """x as it is."""
+
     is_view = True
 
     def infer(self, x: TensorType) -> TensorType:
@@ -160,6 +162,8 @@ class Transpose(Movement):
 
 @operator
 class Concatenate(Movement):
+    """The operands joined along an axis."""
+
     axis: int = 0
 
     def infer(self, first: TensorType, *others: TensorType) -> TensorType:
@@ -169,7 +173,11 @@ class Concatenate(Movement):
             require(other.rank == first.rank, "the operands need one rank")
             require(other.dtype == first.dtype, "the operands need one dtype")
             for i, dim in enumerate(other.shape):
-                shape[i] = shape[i] + dim if i == axis else unify(shape[i], dim, f"axes {i}")
+                shape[i] = (
+                    shape[i] + dim
+                    if i == axis
+                    else unify(shape[i], dim, f"the lengths of axis {i}")
+                )
         return first.with_shape(shape)
 
     def compute(self, *parts: np.ndarray) -> np.ndarray:

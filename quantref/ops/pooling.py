@@ -35,6 +35,8 @@ class Pool2D(Operator):
 
 @operator
 class MaxPool2D(Pool2D):
+    """The largest value in each window. Padding does not count."""
+
     window: Window
     activation: Activation = LINEAR
 
@@ -48,7 +50,7 @@ class MaxPool2D(Pool2D):
 
 @operator
 class AveragePool2D(Pool2D):
-    """Padding counts towards the divisor only with `count_padding`."""
+    """The mean of each window. Padding counts towards the divisor only with `count_padding`."""
 
     window: Window
     count_padding: bool = False

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from quantref.arithmetic.dtypes import is_float
 from quantref.errors import require
 from quantref.graph import Kind, Operator, Shape, TensorType
 from quantref.graph.dims import unify
@@ -62,7 +63,7 @@ class Lstm(Operator):
         require((x.rank, hidden.rank, cell.rank) == (3, 2, 2), "x needs rank 3, and states rank 2")
         require(w.rank == r.rank == 2 and w.is_static and r.is_static, "weights must be matrices")
         for kind in (hidden, cell, w, r, bias, *extras):
-            require(kind.quant or kind.dtype.kind == "f", "operands must be floats or quantized")
+            require(kind.quant or is_float(kind.dtype), "operands must be floats or quantized")
         batch = x.shape[self.time_major]
         rows, width, units = w.dims[0], r.dims[1], cell.shape[1]
         require(

@@ -58,13 +58,18 @@ class Summing(Reduction):
 
 @operator
 class Sum(Summing):
+    """The sum over `axes`."""
+
     def compute(self, x: np.ndarray) -> np.ndarray:
         return self.sums(x).astype(x.dtype)
 
 
 @operator
 class Mean(Summing):
-    """Plain integers divide toward zero. `pooling` marks a global pool, which has its own rule."""
+    """The mean over `axes`. Plain integers divide toward zero.
+
+    `pooling` marks a global pool, which has its own rule.
+    """
 
     pooling: bool = False
 
@@ -78,11 +83,15 @@ class Mean(Summing):
 
 @operator
 class ReduceProduct(Reduction):
+    """The product over `axes`."""
+
     function = np.multiply
 
 
 @operator
 class ReduceMax(Reduction):
+    """The largest value over `axes`."""
+
     accepts = Kind.ANY
     function = np.maximum
 
@@ -92,6 +101,8 @@ class ReduceMax(Reduction):
 
 @operator
 class ReduceMin(Reduction):
+    """The smallest value over `axes`."""
+
     accepts = Kind.ANY
     function = np.minimum
 
@@ -101,12 +112,16 @@ class ReduceMin(Reduction):
 
 @operator
 class ReduceAll(Reduction):
+    """Whether all are true over `axes`."""
+
     accepts = Kind.BOOL
     function = np.logical_and
 
 
 @operator
 class ReduceAny(Reduction):
+    """Whether any is true over `axes`."""
+
     accepts = Kind.BOOL
     function = np.logical_or
 

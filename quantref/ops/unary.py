@@ -56,6 +56,8 @@ class Activate(Unary):
 
 @operator
 class Sigmoid(RealFunction):
+    """`1 / (1 + exp(-x))`."""
+
     def compute(self, x: np.ndarray) -> np.ndarray:
         return 1 / (1 + np.exp(-x))
 
@@ -67,6 +69,8 @@ class Tanh(RealFunction):
 
 @operator
 class HardSwish(RealFunction):
+    """`x * clip(x + 3, 0, 6) / 6`."""
+
     def compute(self, x: np.ndarray) -> np.ndarray:
         return x * np.clip(x + 3, 0, 6) / 6
 
@@ -167,6 +171,8 @@ class Rsqrt(RealFunction):
 
 @operator
 class Erf(RealFunction):
+    """Gauss's error function."""
+
     function = erf
 
 
@@ -229,6 +235,16 @@ class Exp(RealFunction):
 @operator
 class Log(RealFunction):
     function = np.log
+
+
+@operator
+class Log1p(RealFunction):
+    function = np.log1p
+
+
+@operator
+class Expm1(RealFunction):
+    function = np.expm1
 
 
 @operator

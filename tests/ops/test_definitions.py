@@ -1,18 +1,16 @@
 """Every operator against its worked examples, in each element type that it declares."""
 
-import contextlib
-
 import numpy as np
 import pytest
 
 import quantref as qr
 from quantref import ops
-from quantref.graph import Kind
+from quantref.graph import Kind, make_node
 from quantref.graph.dims import Symbolic
-from quantref.graph.verifier import kind_of
 from quantref.ops.builders.generic import builder_name
 from quantref.ops.declaration import declared_operators
-from tests.support.backends import each_backend, evaluate, run_on
+from quantref.ops.products import Product
+from tests.support.backends import BACKENDS, each_backend, evaluate, run_on
 from tests.support.operator_examples import EXAMPLES
 
 each_example = pytest.mark.parametrize(
@@ -31,6 +29,7 @@ def assert_results(actual, expected):
 def test_an_operator_has_an_example_a_description_and_a_builder(name):
     declaration = declared_operators()[name]
     assert name in EXAMPLES
+    assert not declaration.__doc__.startswith(f"{name}("), "that is a dataclass's own docstring"
     assert callable(getattr(ops, builder_name(declaration)))
 
 
@@ -68,3 +67,50 @@ ELEMENTS = {
     Kind.INTEGER: ["int32", "uint8"],
     Kind.BOOL: ["bool"],
 }
+RTOL = {"float32": 1e-5, "float16": 2**-10, "bfloat16": 2**-7}
+
+
+def with_elements(name, element):
+    """The operator of the first example, on operands of another element type."""
+    example = EXAMPLES[name][0]
+    inputs = [ops.variable("", each.shape, each.dtype) for each in example.operands]
+    node = example.build(*inputs)[0].producer
+    arrays = dict(zip(inputs, example.operands, strict=True))
+    quant = element if isinstance(element, qr.QuantParams) else None
+    feeds = {}
+    for index, value in enumerate(node.inputs):
+        array = arrays.get(value, example.operands[0] if value.data is None else value.data)
+        is_index = index == 1 and name.startswith(("Gather", "Scatter", "Late"))
+        if is_index or array.dtype != example.operands[0].dtype:
+            feeds[ops.variable(f"x{index}", array.shape, array.dtype)] = array
+            continue
+        with np.errstate(invalid="ignore"):
+            array = qr.quantize(array, quant) if quant else array.astype(element)
+        feeds[ops.variable(f"x{index}", array.shape, array.dtype, quant)] = array
+    needs_quant = isinstance(node.op, Product) or name == "Quantize"
+    quants = [quant or node.output.type.quant] if needs_quant else []
+    return make_node(node.op, list(feeds), quants=quants).outputs, feeds
+
+
+WITH_OPERANDS = [name for name, examples in EXAMPLES.items() if examples[0].operands]
+
+
+@pytest.mark.parametrize("backend", BACKENDS[1:])
+@pytest.mark.parametrize("name", WITH_OPERANDS)
+def test_each_declared_element_type_runs_as_defined(name, backend):
+    for kind in declared_operators()[name].accepts:
+        for element in ELEMENTS[kind]:
+            outputs, feeds = with_elements(name, element)
+            results = (evaluate(outputs, feeds, each) for each in (backend, "numpy"))
+            for value, actual, expected in zip(outputs, *results, strict=True):
+                assert actual.dtype == expected.dtype == value.type.dtype
+                rtol = RTOL.get(actual.dtype.name, 0)
+                pair = actual.astype(float), expected.astype(float)
+                np.testing.assert_allclose(*pair, rtol, rtol / 10, err_msg=str(element))
+
+
+@pytest.mark.parametrize("name", [n for n in WITH_OPERANDS if ~declared_operators()[n].accepts])
+def test_any_other_element_type_is_refused(name):
+    for kind in ~declared_operators()[name].accepts:
+        with pytest.raises(qr.QuantrefError, match=f"{name} on .*first operand must be"):
+            with_elements(name, ELEMENTS[kind][0])

@@ -63,11 +63,25 @@ def longs(data):
 
 # Functions of one operand.
 
-for name in "exp expm1 erf sin cos tan atan sinh cosh tanh asinh floor ceil".split():
+for name in [
+    "exp",
+    "expm1",
+    "erf",
+    "sin",
+    "cos",
+    "tan",
+    "atan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "asinh",
+    "floor",
+    "ceil",
+]:
     pointwise(name, getattr(math, name))
-for name in "log log1p sqrt acosh".split():
+for name in ["log", "log1p", "sqrt", "acosh"]:
     pointwise(name, getattr(math, name), (1.0, 1.5, 4.0))
-for name in "asin acos atanh".split():
+for name in ["asin", "acos", "atanh"]:
     pointwise(name, getattr(math, name), (-0.75, 0.0, 0.5))
 pointwise("abs", abs)
 pointwise("negate", lambda x: -x)

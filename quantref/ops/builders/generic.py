@@ -1,5 +1,6 @@
 """The builder that each declaration implies, and the conversions that all builders share."""
 
+import inspect
 import re
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,6 +16,7 @@ from quantref.arithmetic import QuantParams
 from quantref.arithmetic.dtypes import FLOAT32, as_dtype, is_float
 from quantref.errors import QuantrefError, require
 from quantref.graph import Dim, Operator, TensorType, Value, make_node
+from quantref.graph.dims import as_shape
 from quantref.graph.verifier import operand_counts
 from quantref.ops.activation import LINEAR, RELU, RELU1, RELU6, Activation
 from quantref.ops.binary import Binary
@@ -131,6 +133,7 @@ def build(
     op: Operator, operands: Sequence[Operand], name: str = "", quant: QuantParams | None = None
 ) -> Any:
     """The output of `op`, or a tuple of several. `name` and `quant` describe the first."""
+    require(isinstance(quant, QuantParams | None), f"quant must be QuantParams, not {quant!r}")
     peers = operands[1:] if isinstance(op, Select) else operands
     like = next((operand for operand in peers if isinstance(operand, Value)), None)
     is_peer = isinstance(op, Binary | Concatenate | LayerNorm | Select)
@@ -158,6 +161,8 @@ def declare(declaration: type[Operator], *ordered: Any, **named: Any) -> Operato
             given[key] = as_activation(value)
         elif key.endswith("dtype"):
             given[key] = as_dtype(value).name
+        elif key == "shape":
+            given[key] = as_shape([value] if isinstance(value, int) else value)
         elif key == "axes" or get_origin(known[key].type) is tuple:
             given[key] = frozen([value] if isinstance(value, int | np.integer) else value)
         else:
@@ -175,14 +180,35 @@ def implied_builder(declaration: type[Operator]) -> Callable[..., Any]:
     """A function of the operands and then the attributes, in their order or by name."""
     key: type = declaration
     _, most = operand_counts(key)
+    _, *operand_names = inspect.signature(declaration.infer).parameters
 
     def builder(
         *arguments: Any, name: str = "", quant: QuantParams | None = None, **attributes: Any
     ) -> Any:
+        while len(arguments) < len(operand_names) and operand_names[len(arguments)] in attributes:
+            arguments = (*arguments, attributes.pop(operand_names[len(arguments)]))
         count = int(min(most, len(arguments)))
         op = declare(declaration, *arguments[count:], **attributes)
         return build(op, arguments[:count], name, quant)
 
     builder.__name__ = builder.__qualname__ = builder_name(declaration)
     builder.__doc__ = declaration.__doc__
+    builder.__signature__ = implied_signature(declaration)  # type: ignore[attr-defined]
     return builder
+
+
+def implied_signature(declaration: type[Operator]) -> inspect.Signature:
+    """The operands and attributes, for `help` and the manual."""
+    argument = inspect.Parameter
+    _, *operands = inspect.signature(declaration.infer).parameters.values()
+    fewest, most = operand_counts(declaration)
+    # After an optional operand, a position could not tell an attribute from one.
+    kind = argument.POSITIONAL_OR_KEYWORD if fewest == most else argument.KEYWORD_ONLY
+    attributes = [
+        argument(
+            each.name, kind, default=argument.empty if each.default is MISSING else each.default
+        )
+        for each in fields(declaration)
+    ]
+    bare = [operand.replace(annotation=argument.empty) for operand in operands]
+    return inspect.Signature([*bare, *attributes])

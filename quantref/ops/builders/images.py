@@ -7,7 +7,7 @@ from quantref.arithmetic import QuantParams
 from quantref.errors import require
 from quantref.graph import UNKNOWN, Operator, Value, apply
 from quantref.ops.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
-from quantref.ops.builders.generic import Operand, as_value, build, declare, settled
+from quantref.ops.builders.generic import Operand, as_value, build, declare, naming, settled
 from quantref.ops.builders.layers import fill_for, product
 from quantref.ops.declaration import frozen
 from quantref.ops.dynamic import Late
@@ -84,7 +84,11 @@ def _convolution(declaration: type[Operator], is_depthwise: bool = False) -> Cal
             op = declare(declaration, *steps, _padding(padding), count, **marks, **attributes)
             return product(op, image, weights, bias, name=name, quant=quant)
 
-        return _in_layout(layout, x, name, body)
+        if layout == "NHWC":
+            return _in_layout(layout, x, name, body)
+        # The node's own error has the shapes channels-last.
+        with naming(f"{declaration.__name__} in {layout}", x, w):
+            return _in_layout(layout, x, name, body)
 
     return convolve
 

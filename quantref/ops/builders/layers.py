@@ -11,7 +11,7 @@ from quantref.arithmetic import QuantParams
 from quantref.arithmetic.dtypes import as_dtype, is_float
 from quantref.errors import require
 from quantref.graph import UNKNOWN, Dim, Operator, TensorType, Value, apply, constant
-from quantref.graph.dims import as_shape, normalize_axis, unify
+from quantref.graph.dims import normalize_axis, unify
 from quantref.graph.limits import MAX_RANK
 from quantref.ops.activation import RELU, RELU1, RELU6, Activation
 from quantref.ops.binary import Add, Maximum, Minimum
@@ -93,7 +93,7 @@ def expand_dims(x: Operand, axis: int, count: int = 1, **result: Any) -> Value:
 def reshape(x: Operand, shape: Value | int | Sequence[Dim | str], **result: Any) -> Value:
     """`shape` may hold one -1 and the names of dimensions, or be a vector known at run time."""
     if not isinstance(shape, Value):
-        return build(Reshape(as_shape([shape] if isinstance(shape, int) else shape)), [x], **result)
+        return build(declare(Reshape, shape), [x], **result)
     require(shape.type.rank == 1 and shape.type.is_static, "a shape is a vector of fixed length")
     late = Late(Reshape((-1,)), ("shape",), ((UNKNOWN,) * shape.type.size,))
     return build(late, [x, shape], **result)
@@ -208,6 +208,7 @@ def dense(
 def matmul(
     a: Operand,
     b: Operand,
+    bias: Operand | None = None,
     *,
     transpose_a: bool = False,
     transpose_b: bool = False,
@@ -220,7 +221,7 @@ def matmul(
     depth = a.type.shape[-2:][:1] if transpose_a else a.type.shape[-1:]
     b = settled(b, [units, *depth] if transpose_b else [*depth, units], a)
     op = declare(MatMul, transpose_a, transpose_b, activation, units=units)
-    return product(op, a, b, None, **result)
+    return product(op, a, b, bias, **result)
 
 
 def bitserial_dense(

@@ -15,7 +15,7 @@ from quantref.graph import Operator, TensorType, Value
 from quantref.ops import binary, unary
 from quantref.ops.activation import RELU, Activation
 from quantref.ops.indexing import Select
-from quantref.ops.precise import Expm1, Log1p
+from quantref.ops.unary import Expm1, Log1p
 
 
 @reads(*ELEMENTWISE)
