@@ -96,7 +96,7 @@ def _compress(node: OnnxNode) -> Value:
 
 @reads("NonMaxSuppression")
 def _non_max_suppression(node: OnnxNode) -> Value:
-    defaults = {2: np.int64(0), 3: np.float32(0), 4: np.float32(-np.inf)}
+    defaults: dict[int, Any] = {2: np.int64(0), 3: np.float32(0), 4: np.float32(-np.inf)}
     limits = [node.input(i) if node.has(i) else constant(value) for i, value in defaults.items()]
     op = SelectBoxes(node.flag("center_point_box"))
     return node.build.apply(op, node.input(0), node.input(1), *limits)
