@@ -17,6 +17,7 @@ from quantref.errors import QuantrefError, require
 from quantref.formats.tflite.records import Operation, Tensor, dtype_of
 from quantref.formats.tflite.tensors import read_quant
 from quantref.graph import UNKNOWN, Node, Operator, Shape, Value, apply, constant, make_node
+from quantref.graph.limits import MAX_RANK
 from quantref.ops.codes import Reinterpret
 from quantref.ops.dynamic import Late, Range
 from quantref.passes.folding import fold_node
@@ -56,6 +57,7 @@ class Call:
 
         Where those are known only at run time, `rank` overrules a file that declares another.
         """
+        require((rank or 0) <= MAX_RANK, f"a rank of {rank} is over the limit of {MAX_RANK}")
         shapes = [_declared_shape(tensor) for tensor in self.outputs]
         shapes = [s if rank in (None, len(s)) else (UNKNOWN,) * (rank or 0) for s in shapes]
         op, inputs = supplied(op, inputs, attributes, shapes)

@@ -139,7 +139,10 @@ class _GraphBuilder:
         if index not in self._values:
             tensor = self._tensor(index)
             if tensor.is_variable:
-                self._values[index] = self._variables[index] = read_value(tensor, tensor.shape)
+                value = read_value(tensor, tensor.shape)
+                quant = value.type.quant
+                require(not quant or quant.axis is None, f"state '{value.name}' has several scales")
+                self._values[index] = self._variables[index] = value
             else:
                 require(
                     tensor.data is not None or 0 in tensor.shape or tensor.unsupported,

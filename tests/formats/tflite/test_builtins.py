@@ -1,5 +1,7 @@
 """Each builtin against LiteRT: as read from a file, and as written again."""
 
+from pathlib import Path
+
 import pytest
 
 import quantref as qr
@@ -27,3 +29,8 @@ def test_builtin_matches_litert(example):
 def test_every_builtin_has_an_example():
     elsewhere = {"QUANTIZE", "UNIDIRECTIONAL_SEQUENCE_LSTM", "CUSTOM TFLite_Detection_PostProcess"}
     assert {example.name for example in EXAMPLES} == READERS.keys() - elsewhere
+
+
+def test_the_manual_lists_every_builtin():
+    manual = (Path(__file__).parents[3] / "docs/tflite.md").read_text()
+    assert [name for name in READERS if f"`{name.removeprefix('CUSTOM ')}`" not in manual] == []
