@@ -143,6 +143,8 @@ class Data:
             classes = class_count(scored_output(graph, self.scores))
             classes = classes and classes - self.label_offset
             labels = load_labels(self.label_source, samples.files, classes) + self.label_offset
+            # A sample may be a batch, so more labels can be right.
+            require(len(labels) >= len(samples), f"{len(labels)} labels for {len(samples)} samples")
         if self.limit is None or self.limit >= len(samples):
             return samples, labels
         chosen = spread_indices(len(samples), self.limit)

@@ -22,6 +22,8 @@ def from_text(tmp_path, text, files=(), encoding="utf-8"):
         "digit\n 7 \n0\n12\n",
         "7.0\n0.0\n12.0\n",
         "7.000000000000000000e+00\n0.000000000000000000e+00\n1.200000000000000000e+01\n",
+        "7E+00\n0E+00\n1.2E+01\n",
+        "id,label\n0,7\n1,0\n2,12\nTotal,19\n",
         ",label\n0,7\n1,0\n2,12\n",
         "# exported\nid;Class\n1;7,0\n2;0,0\n3;12,0\n",
     ],
@@ -48,6 +50,9 @@ def test_labels_by_file_name(tmp_path, text):
     [
         ("", "no labels"),
         ("0,7\n1,0\n2,12\n", "header with 'label'"),
+        ("NaN\n7\n0\n", "line 1 holds"),
+        ("#N/A\n7\n0\n", "line 1 holds"),
+        ("id\n0\n1\n2\n", "header with 'label'"),
         ("label\n7\ncat\n12\n", "line 3: 'cat'"),
         ("label\n7\n-1\n12\n", "line 3: '-1'"),
         ("label\n7\n0.5\n12\n", "line 3: '0.5'"),

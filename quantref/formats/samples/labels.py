@@ -18,7 +18,9 @@ from quantref.formats.samples.naming import LABEL_NAMES
 LabelSource = ArrayLike | PathLike
 
 _LABEL_COLUMNS = (*LABEL_NAMES, "class", "classes", "class_id", "class_index", "category")
-_CLASS_INDEX = re.compile(r"\+?([0-9]{1,9})([.,]0{0,2})?|[0-9]\.[0-9]+e\+0[0-8]")
+_CLASS_INDEX = re.compile(r"\+?([0-9]{1,9})([.,]0{0,2})?|[0-9](\.[0-9]+)?[eE]\+0[0-8]")
+# A word that could head a column of labels: not a missing number, nor the title of row numbers.
+_TITLE = re.compile(r"(?!(nan?|inf|null|none|id|index|row)$)[^\W\d][^\d/]*", re.IGNORECASE)
 
 # A row of a CSV file: its line number and its cells.
 Row = tuple[int, list[str]]
@@ -114,7 +116,7 @@ def _from_csv(path: Path, files: Sequence[Path]) -> np.ndarray:
             break
     require(rows, "it holds no labels")
     if column is None:
-        if len(rows) > 1 and not any(re.search("[0-9]", cell) for cell in rows[0][1]):
+        if len(rows) > 1 and _is_header(rows[0][1]):
             rows = rows[1:]
         line, cells = rows[0]
         numeric = [index for index, cell in enumerate(cells) if _CLASS_INDEX.fullmatch(cell)]
@@ -127,6 +129,11 @@ def _from_csv(path: Path, files: Sequence[Path]) -> np.ndarray:
     return np.array(_in_order_of(files, rows, labels, column) if files else labels, np.int64)
 
 
+def _is_header(cells: list[str]) -> bool:
+    has_digits = any(re.search(r"\d", cell) for cell in cells)
+    return not has_digits and any(map(_TITLE.fullmatch, cells))
+
+
 def _read_rows(path: Path) -> list[Row]:
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -135,7 +142,14 @@ def _read_rows(path: Path) -> list[Row]:
     lines = text.split("\n")
     reader = csv.reader(lines, delimiter=_delimiter(lines), skipinitialspace=True)
     rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    return [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith("#")]
+    rows = [(line, cells) for line, cells in rows if any(cells) and not _is_comment(cells[0])]
+    has_total = rows and rows[-1][1][0].lower() in ("total", "sum")
+    return rows[:-1] if has_total else rows
+
+
+def _is_comment(cell: str) -> bool:
+    """A spreadsheet's errors, such as #N/A and #DIV/0!, stand for values."""
+    return cell.startswith("#") and not re.fullmatch(r"#(N/A|[A-Z/0]+[!?])", cell)
 
 
 def _delimiter(lines: Sequence[str]) -> str:
