@@ -1,5 +1,6 @@
 """Loading and saving models, by the file's extension."""
 
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -24,11 +25,20 @@ def codec(file_format: str) -> ModuleType:
     return import_module(f"quantref.formats.{file_format}")
 
 
-def load(path: PathLike, signature: str | None = None) -> Graph:
-    """Read a .tflite or .onnx file. `signature` picks one of a TFLite file's entry points."""
+def load(
+    path: PathLike,
+    signature: str | None = None,
+    shapes: Mapping[str, Sequence[int | str]] | None = None,
+) -> Graph:
+    """Read a .tflite or .onnx file.
+
+    `signature` picks one of a TFLite file's entry points. `shapes` settles, by input name,
+    dimensions or ranks that an ONNX file leaves open.
+    """
     file_format = format_of(path)
     require(signature is None or file_format == "tflite", f"{path}: ONNX files have no signatures")
-    options = {} if signature is None else {"signature": signature}
+    require(shapes is None or file_format == "onnx", f"{path}: only ONNX files take shapes")
+    options = {"shapes": shapes} if file_format == "onnx" else {"signature": signature}
     try:
         with open(path, "rb") as file:
             is_pointer = file.peek().startswith(_LFS_POINTER)

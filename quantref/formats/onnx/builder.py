@@ -20,6 +20,9 @@ from quantref.ops.unary import Cast, Dequantize
 # Larger constants are left for the passes to compute, so that loading stays quick.
 _MAX_FOLDED = 16384
 
+# Every tensor's rank has to be known when the file is read.
+FIX_SHAPES = "fix the inputs' shapes, in the file or with qr.load(path, shapes={name: shape})"
+
 # A number stands for a scalar of the first tensor's dtype.
 Operand = Value | float
 
@@ -77,7 +80,7 @@ class Builder:
     def dims(self, value: Value) -> list[Dim]:
         """The entries of a short integer tensor. Those that depend on data are UNKNOWN."""
         if not value.type.is_static:
-            raise QuantrefError("the rank of its result depends on the model's inputs")
+            raise QuantrefError(f"the rank of its result depends on the inputs: {FIX_SHAPES}")
         require(value.type.size <= MAX_ENTRIES, f"{value.type} is too long for a shape or axes")
         contents = self._known(value)
         return [UNKNOWN] * value.type.size if contents is None else contents.ravel().tolist()

@@ -1,5 +1,6 @@
 """From the bytes of an ONNX file to a graph."""
 
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from io import BytesIO
 from pathlib import Path
@@ -10,7 +11,7 @@ from onnx import ModelProto, ValueInfoProto, defs
 
 import quantref.formats.onnx.readers  # noqa: F401  (registers them)
 from quantref.errors import QuantrefError, require
-from quantref.formats.onnx.builder import Builder
+from quantref.formats.onnx.builder import FIX_SHAPES, Builder
 from quantref.formats.onnx.functions import Library, domain_of, opsets_of
 from quantref.formats.onnx.names import NAMELESS
 from quantref.formats.onnx.parsing import parse
@@ -25,8 +26,13 @@ from quantref.passes.engine import transform
 DESCRIPTION = ("doc_string", "domain", "model_version")
 
 
-def read(source: bytes | BinaryIO, folder: Path) -> Graph:
-    """The graph in an ONNX file. `folder` is where its external data may lie."""
+def read(
+    source: bytes | BinaryIO, folder: Path, shapes: Mapping[str, Sequence[int | str]] | None = None
+) -> Graph:
+    """The graph in an ONNX file. `folder` is where its external data may lie.
+
+    `shapes` settle what the file leaves open of its inputs' shapes.
+    """
     model, raw = parse(BytesIO(source) if isinstance(source, bytes) else source)
     require(model.graph.output, "this is not an ONNX model: it has no outputs")
     require(model.opset_import, "the file names no opset: it is truncated or damaged")
@@ -40,9 +46,12 @@ def read(source: bytes | BinaryIO, folder: Path) -> Graph:
     library.check_size(model.graph.node)
     # Old files list their weights among the inputs too.
     stored = {tensor.name for tensor in model.graph.initializer}
-    inputs = [_input(info) for info in model.graph.input if info.name not in stored]
+    shapes = shapes or {}
+    declared = [info for info in model.graph.input if info.name not in stored]
+    inputs = [_input(info, shapes.get(info.name)) for info in declared]
     values = {value.name: value for value in inputs}
     require(len(values) == len(inputs), "two inputs have one name")
+    require(shapes.keys() <= values.keys(), f"its inputs are {list(values)}, not {list(shapes)}")
     with np.errstate(all="ignore"):
         results = Scope(Context(library, opsets), Builder(), values).read_graph(model.graph, raw)
     outputs = [
@@ -55,24 +64,34 @@ def read(source: bytes | BinaryIO, folder: Path) -> Graph:
     return _with_quantized_inputs(graph)
 
 
-def _input(info: ValueInfoProto) -> Value:
-    kind = info.type.WhichOneof("value")
+def _input(info: ValueInfoProto, given: Sequence[int | str] | None) -> Value:
+    kind, tensor = info.type.WhichOneof("value"), info.type.tensor_type
     require(info.name, "an input has no name")
-    require(kind == "tensor_type", f"input '{info.name}' is a {kind}; only tensors are supported")
-    tensor = info.type.tensor_type
-    require(tensor.HasField("shape"), f"input '{info.name}' has no rank: declare its shape")
+    try:
+        require(kind == "tensor_type", f"it is a {kind}; only tensors are supported")
+        require(tensor.HasField("shape") or given is not None, f"it has no rank: {FIX_SHAPES}")
+        shape = _declared_shape(info)
+        value = variable(info.name, shape if given is None else given, dtype_of(tensor.elem_type))
+        fits = len(shape) == value.type.rank and all(
+            dim == ours or not isinstance(dim, int)
+            for dim, ours in zip(shape, value.type.shape, strict=True)
+        )
+        require(fits or not tensor.HasField("shape"), f"its shape is {shape}, not {given}")
+    except QuantrefError as error:
+        raise QuantrefError(f"input '{info.name}': {error}") from None
+    return value
+
+
+def _declared_shape(info: ValueInfoProto) -> list[Dim]:
     shape: list[Dim] = []
-    for axis, dim in enumerate(tensor.shape.dim):
+    for axis, dim in enumerate(info.type.tensor_type.shape.dim):
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             shape.append(dim.dim_value)
         elif dim.dim_param in ("", "?", "None", "-1"):
             shape.append(symbol(f"{NAMELESS}{info.name}.{axis}"))
         else:
             shape.append(symbol(str(dim.dim_param)))
-    try:
-        return variable(info.name, shape, dtype_of(tensor.elem_type))
-    except QuantrefError as error:
-        raise QuantrefError(f"input '{info.name}': {error}") from None
+    return shape
 
 
 def _output(value: Value, name: str) -> Value:

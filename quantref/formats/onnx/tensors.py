@@ -62,7 +62,8 @@ def _external_bytes(tensor: TensorProto, most: int, folder: Path) -> bytes:
     try:
         # Resolving follows links, so one that leads out of the folder is refused too.
         path = (folder / location).resolve()
-        require(path.is_relative_to(folder.resolve()), f"{where}, outside the model's folder")
+        is_inside = path.is_relative_to(folder.resolve())
+        require(is_inside, f"{where}, outside the model's folder: copy it in if you trust it")
         require(path.is_file(), f"{where}: put that file beside the model")
         offset = int(entries.get("offset", 0))
         available = path.stat().st_size - offset

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import onnx
 import pytest
 
 import quantref as qr
@@ -106,7 +107,6 @@ def test_a_condition_on_data_survives_pickling():
 
 
 def test_a_branch_that_is_not_taken_need_not_fit_the_shapes():
-    """torch exports `x.squeeze(1)` as an If that squeezes only a length of 1."""
     model = parse(
         """g (float[2, N] x) => (float[] y) {
             length = Shape <start = 1> (x)
@@ -120,6 +120,32 @@ def test_a_branch_that_is_not_taken_need_not_fit_the_shapes():
         row=[1, 2],
     )
     assert_like_onnxruntime(model, {"x": normal(2, 1)}, {"x": normal(2, 3)})
+
+
+@pytest.mark.parametrize("declared", ["2, N", ""])
+def test_given_shapes_settle_a_rank(tmp_path, declared):
+    """torch exports `x.squeeze(1)` as an If that squeezes only a length of 1."""
+    text = f"""g (float[{declared}] x) => (float[] y) {{
+        length = Shape <start = 1> (x)
+        condition = Equal (length, one)
+        y = If (condition) <
+            then_branch = yes () => (float[] a) {{ a = Squeeze (x, one) }},
+            else_branch = no () => (float[] b) {{ b = Identity (x) }}
+        >
+    }}"""
+    path = tmp_path / "m.onnx"
+    onnx.save(parse(text, one=[1]), path)
+    with pytest.raises(qr.QuantrefError, match="shapes="):
+        qr.load(path)
+    assert qr.load(path, shapes={"x": (2, 1)}).outputs[0].type.shape == (2,)
+    assert qr.load(path, shapes={"x": (2, 3)}).outputs[0].type.shape == (2, 3)
+
+
+@pytest.mark.parametrize("shapes", [{"x": (3, 1)}, {"x": (2,)}, {"x": (2, -1)}, {"z": (2, 1)}])
+def test_given_shapes_must_fit_the_file(tmp_path, shapes):
+    onnx.save(parse("g (float[2, N] x) => (float[] y) { y = Neg (x) }"), tmp_path / "m.onnx")
+    with pytest.raises(qr.QuantrefError, match="'x'"):
+        qr.load(tmp_path / "m.onnx", shapes=shapes)
 
 
 def test_a_loop_of_fixed_length_is_unrolled():

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import AttributeProto
 
 from quantref.errors import require
-from quantref.formats.onnx.builder import Builder
+from quantref.formats.onnx.builder import FIX_SHAPES, Builder
 from quantref.formats.onnx.limits import MAX_STEPS
 from quantref.formats.onnx.node import NotYetKnown, OnnxNode, reads
 from quantref.graph import UNKNOWN, TensorType, Value, constant
@@ -33,7 +33,7 @@ def _either(first: Value, second: Value) -> TensorType:
     a, b = first.type, second.type
     require(
         a.rank == b.rank and a.dtype == b.dtype,
-        f"its branches give {a} and {b}, and which one depends on the model's inputs",
+        f"its branches give {a} and {b}; if the condition is on shapes, {FIX_SHAPES}",
     )
     dims = (x if x == y else UNKNOWN for x, y in zip(a.shape, b.shape, strict=True))
     return TensorType(dims, a.dtype)

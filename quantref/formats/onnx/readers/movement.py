@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from quantref.errors import require
+from quantref.formats.onnx.builder import FIX_SHAPES
 from quantref.formats.onnx.node import NotYetKnown, OnnxNode, reads, unknown
 from quantref.graph import UNKNOWN, TensorType, Value, constant
 from quantref.graph.dims import broadcast, element_count, normalize_axes, with_dim
@@ -43,11 +44,10 @@ def _squeeze(node: OnnxNode) -> Value:
     x = node.moved()
     if not node.known(1):
         raise NotYetKnown([1], unknown(x, x.type.rank - node.length(1)))
-    # Without axes, the rank is settled now: a symbolic dimension stays.
     axes = axes_of(node) or tuple(axis for axis, dim in enumerate(x.type.shape) if dim == 1)
     require(
         axes_of(node) or x.type.is_static,
-        "without axes, the rank of its result depends on the model's inputs",
+        f"without axes, the rank of its result depends on the inputs: {FIX_SHAPES}",
     )
     return node.build.apply(movement.Squeeze(axes), x)
 
