@@ -55,6 +55,12 @@ VECTOR(uint8_t, vub, VECTOR_BYTES);
 #define assume(fact) ((fact) ? (void)0 : __builtin_unreachable())
 PRIMITIVE const char *opaque(const char *p) { __asm__("" : "+r"(p)); return p; }
 
+#if defined(QR_X86) && !defined(QR_EMULATE)
+PRIMITIVE vi vi_opaque(vi v) { __asm__ volatile("" : "+v"(v)); return v; }
+#else
+#define vi_opaque(v) (v)
+#endif
+
 /* Loads and stores need no alignment. */
 #define MEMORY(type, element)                                                                    \
     PRIMITIVE type type##_load(const void *p) { type v; memcpy(&v, p, sizeof v); return v; }     \

@@ -76,4 +76,5 @@ cdef extern from * nogil:
 
 cdef extern from "simd.h" nogil:
     const char* opaque(const char* p)  # keeps the compiler from recomputing p inside a loop
+    vi vi_opaque(vi v)  # keeps it from carrying a second, recast copy of v through a loop
     void assume(bint fact)
