@@ -61,7 +61,7 @@ class ScatterElements(Scatter):
         return GatherElements(self.axis).infer(x, indices)
 
     def places(self, x: np.ndarray, indices: np.ndarray) -> Any:
-        places = list(np.indices(indices.shape, sparse=True))
+        places: list[np.ndarray] = list(np.indices(indices.shape, sparse=True))
         places[self.axis] = checked_indices(indices, x.shape[self.axis])
         return tuple(places)
 

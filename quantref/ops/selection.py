@@ -59,7 +59,7 @@ class SelectBoxes(Operator):
             low, high = lows[image], highs[image]
             left = np.argsort(-scores[image, kind], kind="stable")
             left = left[scores[image, kind, left] > min_score]
-            for _ in range(min(most, len(left))):
+            for _ in range(int(np.minimum(most, len(left)))):
                 if not len(left):
                     break
                 best, left = left[0], left[1:]

@@ -223,6 +223,21 @@ def fold_viewed_transpose(node: Node, view: Node, transpose: Node) -> Value | No
     return source and rebuilt(node, flipped, x, source, *bias)
 
 
+@rule(Match(MatMul, None, Match((Multiply, Divide), Match(Transpose))))
+def fold_scaled_transpose(node: Node, scaling: Node, transpose: Node) -> Value | None:
+    """Scaling the keys of attention before their transpose lets the flag take that over."""
+    assert isinstance(node.op, MatMul)
+    assert isinstance(transpose.op, Transpose)
+    x, keys, *bias = node.inputs
+    factor, rank = scaling.inputs[1], keys.type.rank
+    if scalar(factor) is None or transpose.op.perm != _last_two_swapped(rank):
+        return None
+    if not (only_moves(transpose) and has_one_scale(keys)):
+        return None
+    scaled = rebuilt(scaling, scaling.op, transpose.inputs[0], factor)
+    return rebuilt(node, replace(node.op, transpose_b=not node.op.transpose_b), x, scaled, *bias)
+
+
 def _last_two_swapped(rank: int) -> Perm:
     return *range(rank - 2), rank - 1, rank - 2
 
@@ -237,4 +252,5 @@ def fusion_rules(arithmetic: Arithmetic) -> list[RewriteRule]:
         _transpose_flag(0, "transpose_a"),
         _transpose_flag(1, "transpose_b"),
         fold_viewed_transpose,
+        fold_scaled_transpose,
     ]

@@ -108,3 +108,12 @@ def test_a_matrix_product_takes_transposes(dtype):
     y = ops.matmul(ops.transpose(a, (0, 2, 1)), ops.transpose(b, (0, 2, 1)))
     [node] = optimized([a, b], y).nodes
     assert node.op.attributes() == {"transpose_a": True, "transpose_b": True}
+
+
+@pytest.mark.parametrize("preset", ["litert", "onnxruntime"])
+def test_a_matrix_product_takes_a_transpose_from_behind_a_factor(preset):
+    quant = qr.QuantParams(0.05, 7, "uint8")
+    a, b = (ops.variable(name, (2, 9, 6), quant=quant) for name in "ab")
+    keys = ops.multiply(ops.transpose(b, (0, 2, 1)), ops.constant(20, quant))
+    y = ops.matmul(a, keys, quant=qr.QuantParams(2, 0, "uint8"))
+    assert operators(optimized([a, b], y, qr.PRESETS[preset])) == ["Multiply", "MatMul"]

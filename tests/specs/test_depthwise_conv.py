@@ -122,5 +122,7 @@ def test_quantized_shapes(case, backend):
 @SHAPES
 def test_bfloat16_shapes(case, backend):
     *arrays, options = problem(*case)
-    y = depthwise(backend, *(array.astype("bfloat16") for array in arrays), "NCHW", **options)
+    # MACE casts by dropping the low bits.
+    truncated = [(array.view("uint32") >> 16).astype("uint16").view("bfloat16") for array in arrays]
+    y = depthwise(backend, *truncated, "NCHW", **options)
     assert_similar(convolved(*arrays, groups=case[2], **options), y, 1e-4)

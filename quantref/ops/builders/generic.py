@@ -28,7 +28,7 @@ from quantref.ops.normalization import LayerNorm
 Operand = Value | ArrayLike
 ActivationLike = Activation | str | None
 
-_ACTIVATIONS = {None: LINEAR, **{repr(each): each for each in (RELU, RELU1, RELU6)}}
+_ACTIVATIONS = {None: LINEAR, "relu": RELU, "relu1": RELU1, "relu6": RELU6}
 # Words that NumPy and other libraries write without an underscore.
 _COMPOUNDS = re.compile("ArgMax|ArgMin|CumSum|MatMul|NonZero|PRelu")
 _ALIASES = {"axis": "axes", "keepdims": "keep_dims"}
@@ -133,7 +133,8 @@ def build(
     op: Operator, operands: Sequence[Operand], name: str = "", quant: QuantParams | None = None
 ) -> Any:
     """The output of `op`, or a tuple of several. `name` and `quant` describe the first."""
-    require(isinstance(quant, QuantParams | None), f"quant must be QuantParams, not {quant!r}")
+    if not isinstance(quant, QuantParams | None):
+        raise QuantrefError(f"quant must be QuantParams, not {quant!r}")
     peers = operands[1:] if isinstance(op, Select) else operands
     like = next((operand for operand in peers if isinstance(operand, Value)), None)
     is_peer = isinstance(op, Binary | Concatenate | LayerNorm | Select)
@@ -201,7 +202,8 @@ def implied_signature(declaration: type[Operator]) -> inspect.Signature:
     """The operands and attributes, for `help` and the manual."""
     argument = inspect.Parameter
     _, *operands = inspect.signature(declaration.infer).parameters.values()
-    fewest, most = operand_counts(declaration)
+    key: type = declaration
+    fewest, most = operand_counts(key)
     # After an optional operand, a position could not tell an attribute from one.
     kind = argument.POSITIONAL_OR_KEYWORD if fewest == most else argument.KEYWORD_ONLY
     attributes = [
