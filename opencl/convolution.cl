@@ -38,8 +38,14 @@ typedef floats words;
 INLINE words multiply_add(word a, words b, words sum) { return fma((words)a, b, sum); }
 #endif
 
-// Floats hold the sums of bytes exactly for one STEP, and are then added to integers.
-#define FLUSHES (!PACKED && FINISH != BY_ACTIVATION)
+// Floats hold the sums of bytes exactly for one STEP, and are then added to integers. A CPU
+// does so with all sums: only its innermost loop then has to be unrolled, which it compiles slowly.
+#define FLUSHES (!PACKED && (FINISH != BY_ACTIVATION || GROUP == 1))
+#if GROUP == 1
+#define UNROLL_ON_GPU _Pragma("nounroll")
+#else
+#define UNROLL_ON_GPU UNROLL
+#endif
 
 typedef struct {
     int rows;           // for each matrix
@@ -89,7 +95,7 @@ KERNEL convolve(INPUT(x), INPUT(w), INPUT(bias), const global int4 *restrict tap
                                   (size_t)(matrix * product.panels + panel) * product.depth *
                                       TILE_VECTORS;
     words partial[ROWS][VECTORS];
-    uints totals[ROWS][VECTORS];
+    sums totals[ROWS][VECTORS];
     uint patch_sums[ROWS];
     UNROLL for (int r = 0; r < ROWS; r++) {
         patch_sums[r] = 0;
@@ -104,7 +110,7 @@ KERNEL convolve(INPUT(x), INPUT(w), INPUT(bias), const global int4 *restrict tap
         barrier(CLK_LOCAL_MEM_FENCE);
         for (int c = item % LOADERS; c < count * WORD_ELEMENTS / CHUNK; c += LOADERS) {
             const int4 tap = taps[start / STEP * STEP_CHUNKS + c];
-            UNROLL for (int first = 0; first < TILE_ROWS; first += GROUP / LOADERS) {
+            UNROLL_ON_GPU for (int first = 0; first < TILE_ROWS; first += GROUP / LOADERS) {
                 const int row = first + item / LOADERS;
                 if (TILE_ROWS % (GROUP / LOADERS) && row >= TILE_ROWS) break;
                 const int4 at = as_int4(as_uint4(origins[row]) + as_uint4(tap));
@@ -122,7 +128,7 @@ KERNEL convolve(INPUT(x), INPUT(w), INPUT(bias), const global int4 *restrict tap
         barrier(CLK_LOCAL_MEM_FENCE);
 
         for (int quad = 0; quad < count / 4; quad++) {
-            UNROLL for (int i = 0; i < 4; i++) {
+            UNROLL_ON_GPU for (int i = 0; i < 4; i++) {
                 const int k = 4 * quad + i;
                 UNROLL for (int r = 0; r < ROWS; r++) {
                     const word a = patches[down + r * DOWN][k];
@@ -139,32 +145,32 @@ KERNEL convolve(INPUT(x), INPUT(w), INPUT(bias), const global int4 *restrict tap
 #if FLUSHES
         UNROLL for (int r = 0; r < ROWS; r++) {
             UNROLL for (int v = 0; v < VECTORS; v++) {
-                totals[r][v] += as_uints(to_ints(partial[r][v]));
+                totals[r][v] = add_sums(totals[r][v], to_sums(partial[r][v]));
                 partial[r][v] = 0;
             }
         }
 #endif
     }
 
-    UNROLL for (int v = 0; v < VECTORS; v++) {
+    UNROLL_ON_GPU for (int v = 0; v < VECTORS; v++) {
         const uint vector = panel * TILE_VECTORS + v * ACROSS + across;
         const int column = (vector - group * product.group_panels * TILE_VECTORS) * LANES;
         if (column >= product.group_outputs) break;
         const sums offset = ((const global sums *)BYTES_OF_RUN(bias, run))[vector];
         const Factors factor = factors[vector];
-        UNROLL for (int r = 0; r < ROWS; r++) {
-#if FINISH == BY_ACTIVATION
-            const sums total = partial[r][v] + offset;
-#elif FLUSHES
-            const sums total = as_ints(totals[r][v] + as_uints(offset));
-#else
+        UNROLL_ON_GPU for (int r = 0; r < ROWS; r++) {
+#if FLUSHES
+            const sums total = totals[r][v];
+#elif PACKED
             const uints excess = CENTERS ? centers[vector] * patch_sums[r] : (uints)0;
-            const sums total = as_ints(partial[r][v] + as_uints(offset) - excess);
+            const sums total = as_ints(partial[r][v] - excess);
+#else
+            const sums total = partial[r][v];
 #endif
             const uint row = first_row + down + r * DOWN;
             const uint index =
                 (matrix * rows + row) * product.outputs + group * product.group_outputs + column;
-            const sums result = finish(total, factor, stage);
+            const sums result = finish(add_sums(total, offset), factor, stage);
             if (row < rows)
                 store_lanes(BYTES_OF_RUN(y, run), index, result, product.group_outputs - column);
         }

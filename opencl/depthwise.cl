@@ -58,11 +58,7 @@ KERNEL convolve_depthwise(INPUT(x), INPUT(w), INPUT(bias), const global Factors 
     const Factors factor = factors[at.channel];
     UNROLL for (int r = 0; r < ROWS; r++) {
         UNROLL for (int c = 0; c < COLUMNS; c++) {
-#if FINISH == BY_ACTIVATION
-            const sums total = partial[r][c] + offset;
-#else
-            const sums total = as_ints(as_uints(to_ints(partial[r][c])) + as_uints(offset));
-#endif
+            const sums total = add_sums(to_sums(partial[r][c]), offset);
             const int row = first_row + r, column = first_column + c;
             const uint pixel = (at.image * window.out_height + row) * window.out_width + column;
             const sums result = finish(total, factor, stage);

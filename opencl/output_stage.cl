@@ -56,6 +56,9 @@ typedef struct {
 #if FINISH == BY_ACTIVATION
 
 typedef floats sums;
+#define to_sums to_floats
+
+INLINE sums add_sums(sums a, sums b) { return a + b; }
 
 INLINE sums finish(sums values, Factors factors, Stage stage)
 {
@@ -66,6 +69,10 @@ INLINE sums finish(sums values, Factors factors, Stage stage)
 #else
 
 typedef ints sums;
+#define to_sums to_ints
+
+// Accumulators wrap, which only unsigned arithmetic may do.
+INLINE sums add_sums(sums a, sums b) { return as_ints(as_uints(a) + as_uints(b)); }
 
 INLINE ints saturate(longs values)
 {
@@ -125,7 +132,7 @@ INLINE void store_lanes(global uchar *bytes, uint index, sums values, int count)
     }
     float lanes[LANES];
     VECTOR(vstore)(values, 0, lanes);
-    UNROLL for (int lane = 0; lane < LANES; lane++)
+    for (int lane = 0; lane < LANES; lane++)
         if (lane < count) vstore_half_rte(lanes[lane], lane, target);
 #else
     typedef JOIN(STORED, LANES) stored_lanes;
@@ -137,7 +144,7 @@ INLINE void store_lanes(global uchar *bytes, uint index, sums values, int count)
     } else {
         STORED lanes[LANES];
         VECTOR(vstore)(stored, 0, lanes);
-        UNROLL for (int lane = 0; lane < LANES; lane++)
+        for (int lane = 0; lane < LANES; lane++)
             if (lane < count) target[lane] = lanes[lane];
     }
 #endif

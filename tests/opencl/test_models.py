@@ -1,0 +1,94 @@
+"""Whole models, tensor by tensor, against the cpu backend."""
+
+import numpy as np
+import pytest
+
+import quantref as qr
+from tests.support.opencl import assert_same, needs_opencl
+from tests.support.runtimes import random_inputs
+from tests.support.shared import shared_path
+
+pytestmark = needs_opencl
+
+each_arithmetic = pytest.mark.parametrize("arithmetic", ["litert", "tflite-micro", "onnxruntime"])
+
+EIGHT_BIT = [
+    "ad01_int8",
+    "kws_ref_model",
+    "vww_96_int8",
+    "pretrainedResnet_quant",
+    "mobilenet_v1_0.25_128_quant",
+    "mobilenet_v2_1.0_224_quant",
+    "tf2_mobilenet_v2_1.0_224_ptq",
+    "deeplabv3_mnv2_dm05_pascal_quant",
+    "micro_speech_quantized",
+    "person_detect",
+]
+
+
+def assert_same_tensors(graph, arithmetic=None, tolerance=0):
+    """Of `trace`, and of `run_many`, which launches several samples at once."""
+    cpu, opencl = (qr.Interpreter(graph, backend, arithmetic) for backend in ("cpu", "opencl"))
+    samples = [random_inputs(graph, seed) for seed in range(opencl.threads + 1)]
+    assert not opencl.fallbacks(samples[0])
+    pairs = [(opencl.trace(samples[0]), cpu.trace(samples[0]))]
+    pairs += zip(opencl.run_many(samples), cpu.run_many(samples), strict=True)
+    for actual, expected in pairs:
+        assert actual.keys() == expected.keys()
+        for name, array in expected.items():
+            assert_same(actual[name], array, tolerance, name)
+
+
+@each_arithmetic
+@pytest.mark.parametrize("name", EIGHT_BIT)
+def test_eight_bit_tflite(name, arithmetic):
+    assert_same_tensors(qr.load(shared_path(f"models/{name}.tflite")), arithmetic)
+
+
+@pytest.mark.parametrize("name", ["ad01_fp32", "pretrainedResnet", "vww_96_float"])
+def test_float_tflite(name):
+    assert_same_tensors(qr.load(shared_path(f"models/{name}.tflite")), tolerance=1e-4)
+
+
+@pytest.fixture(scope="module", params=["resnet18", "mobilenet_v2"])
+def networks(request, tmp_path_factory):
+    """A float network, and the int8 one that onnxruntime's quantizer makes of it."""
+    from tests.support import hub
+    from tests.support.ort_quantize import quantize_with_onnxruntime
+
+    source = getattr(hub, request.param)()
+    graph, target = qr.load(source), tmp_path_factory.mktemp("opencl") / "int8.onnx"
+    quantize_with_onnxruntime(source, target, [random_inputs(graph, 0)], activations="int8")
+    return graph, qr.load(target)
+
+
+@each_arithmetic
+def test_int8_onnx(networks, arithmetic):
+    assert_same_tensors(networks[1], arithmetic)
+
+
+def test_float_onnx(networks):
+    assert_same_tensors(networks[0], tolerance=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    ["deit_tiny_patch16_224.fb_in1k", "efficientnet_b0.ra_in1k", "mobilenetv3_large_100.ra_in1k"],
+)
+def test_exported_float_onnx(name):
+    from tests.support import hub
+
+    assert_same_tensors(qr.load(hub.exported(name)), tolerance=1e-4)
+
+
+def test_calibration_gives_the_statistics_of_the_cpu():
+    x = qr.ops.variable("x", ("batch", 70, 61, 9))
+    graph = qr.Graph([x], [qr.ops.relu(qr.ops.max_pool2d(x, 2))])
+    samples = np.random.default_rng(0).standard_normal((5, 70, 61, 9), np.float32)
+    expected, actual = (qr.calibrate(graph, samples, backend=b).tensors for b in ("cpu", "opencl"))
+    assert len(expected) == 3
+    for name, wanted in expected.items():
+        for field in ("low", "high", "counts", "rows"):
+            np.testing.assert_array_equal(getattr(actual[name], field), getattr(wanted, field))
+        np.testing.assert_allclose(actual[name].squares, wanted.squares, 1e-4)
