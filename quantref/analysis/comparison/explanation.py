@@ -98,9 +98,15 @@ def _rule_variants(base: Arithmetic) -> list[Arithmetic]:
     ]
 
 
-def rule_change(node: Node, ours: Arithmetic, theirs: Arithmetic) -> str:
-    """How the two compute this node differently, such as "rounding double, not single"."""
-    first, second = rule_for(node, ours), rule_for(node, theirs)
-    names = (field.name for field in fields(Rule) if field.name != "verified")
-    changes = ((name, getattr(second, name), getattr(first, name)) for name in names)
-    return "; ".join(f"{name} {new}, not {old}" for name, new, old in changes if new != old)
+def rule_change(node: Node, ours: Arithmetic, candidates: Sequence[Arithmetic]) -> str:
+    """A sentence on how the nearest of the candidates computes this node, if that differs."""
+
+    def changes(theirs: Arithmetic) -> list[str]:
+        first, second = rule_for(node, ours), rule_for(node, theirs)
+        names = (field.name for field in fields(Rule) if field.name != "verified")
+        values = ((name, getattr(second, name), getattr(first, name)) for name in names)
+        return [f"{name} {new}, not {old}" for name, new, old in values if new != old]
+
+    nearest = min(candidates, key=lambda each: len(changes(each)))
+    found = "; ".join(changes(nearest))
+    return found and f"Under {nearest.name}, this {node.op.name} has {found}."

@@ -101,12 +101,11 @@ def _report(
     first = layers[0].name if layers[0].differing else None
     rule = ""
     if first is not None and explanations.get(first):
-        arithmetic = explanations[first][0]
+        fitting = explanations[first]
         if hidden := _hidden_before(model.graph, first, names):
-            first = explainer.first_difference(arithmetic, hidden) or first
+            first = explainer.first_difference(fitting[0], hidden) or first
         node = main_node(Segments(model, [*names, *hidden], "numpy").by_name[first])
-        if change := rule_change(node, model.arithmetic, arithmetic):
-            rule = f"Under {arithmetic.name}, this {node.op.name} has {change}."
+        rule = rule_change(node, model.arithmetic, fitting)
     return MismatchReport(
         layers=layers,
         first=first,
