@@ -13,8 +13,14 @@ import pytest
 import quantref as qr
 from quantref.arithmetic import PRESETS
 from quantref.formats.tflite import read, write
+from quantref.ops.activation import LINEAR, RELU6
+from quantref.ops.binary import Add, Multiply, Subtract
 from quantref.ops.normalization import Softmax
+from quantref.ops.pooling import AveragePool2D, MaxPool2D
+from quantref.ops.products import Conv2D, Dense
 from quantref.ops.step import prepare, rule_key
+from quantref.ops.unary import Activate
+from quantref.ops.window import Window
 from tests.support.quantized_nodes import Case, draw_case
 from tests.support.runtimes import open_runtime
 
@@ -69,6 +75,31 @@ def test_each_verified_rule_gives_the_runtimes_bytes(preset, key):
     assert not interpreter.unverified()
 
 
+def beyond_six(output):
+    """Cases that clamp to six."""
+    params = qr.QuantParams(0.05)
+    high, low = (np.full((1, 2, 2, 4), code, np.int8) for code in (127, -128))
+    x, w = (high, params), (high, qr.QuantParams(0.002))
+    yield from (Case(kind(RELU6), [x, x], output, 2) for kind in (Add, Multiply))
+    yield Case(Subtract(RELU6), [x, (low, params)], output, 2)
+    yield Case(Conv2D(activation=RELU6), [x, w], output)
+    yield Case(Dense(RELU6), [(high[0, 0], params), (high[0, 0], w[1])], output)
+    yield Case(Activate(RELU6), [x], output)
+    for kind in (MaxPool2D, AveragePool2D):
+        yield Case(kind(Window((2, 2)), activation=RELU6), [(high, output)], output)
+
+
+@pytest.mark.parametrize("preset", RUNTIMES)
+def test_activation_limits_on_rounding_ties(preset):
+    random = np.random.default_rng(0)
+    for _ in range(10 * CASES):
+        scale = np.float32(6 / (random.integers(20, 120) + 0.5))
+        scale = np.nextafter(scale, random.choice(np.float32([0, scale, 1])))
+        for case in beyond_six(qr.QuantParams(scale, random.integers(-128, 0))):
+            result = case.evaluate(PRESETS[preset])
+            np.testing.assert_array_equal(result, in_runtime(case, preset), case.op)
+
+
 @pytest.mark.parametrize(
     ("first", "second", "key"),
     [
@@ -97,7 +128,7 @@ def test_presets_differ_where_their_runtimes_do(first, second, key):
 
 
 @pytest.mark.parametrize(
-    ("key", "power"), [("Sum:int8", -18), ("Dense:int16,int8,int16", -20), ("Less:int8,int8", 6)]
+    ("key", "power"), [("Sum:int8", -18), ("Abs:int16", -18), ("Less:int8,int8", 6)]
 )
 def test_scales_that_break_the_runtime_are_not_called_verified(key, power):
     case = draw_case(key, 8).stretched(power)
@@ -132,7 +163,7 @@ def test_softmax_of_more_equal_logits_is_their_share(backend, y_dtype, length):
 def test_sums_wrap_at_32_bits_as_in_the_runtime(preset):
     case = draw_case("Conv2D:int8,int8,int32,int8", 0)
     x, w, (bias, bias_quant) = case.operands
-    op = replace(case.op, activation=type(case.op)().activation)
+    op = replace(case.op, activation=LINEAR)
     scale = float(np.max(bias_quant.scale)) * 2**25
     case = Case(op, [x, w, (np.full_like(bias, 2**31 - 1), bias_quant)], qr.QuantParams(scale))
     result = case.evaluate(PRESETS[preset])

@@ -117,12 +117,9 @@ MICRO_RULES = {
 
 _BYTES = "int8,int8 uint8,uint8"
 _XNNPACK_PRODUCT = Rule("product", Rounding.FLOAT32, Derivation.FLOAT32, Quantizing.SHIFTED_EVEN)
-# The clamp of an elementwise operator is a table of its own.
+_XNNPACK_ADD = Rule("multiply-add", Rounding.SINGLE, quantizing=Quantizing.SHIFTED_EVEN)
+_XNNPACK_MULTIPLY = replace(_XNNPACK_PRODUCT, formula="bounded-multiply")
 _XNNPACK_TABLE = Rule("float-table", quantizing=Quantizing.SHIFTED_RECIPROCAL)
-_XNNPACK_ADD = replace(_XNNPACK_TABLE, formula="multiply-add", rounding=Rounding.SINGLE)
-_XNNPACK_MULTIPLY = replace(
-    _XNNPACK_PRODUCT, formula="bounded-multiply", quantizing=Quantizing.SHIFTED_RECIPROCAL
-)
 
 # What XNNPACK does not take runs on LiteRT's optimized kernels. Most equal the reference kernels.
 _XNNPACK = {

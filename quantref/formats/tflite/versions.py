@@ -163,7 +163,8 @@ def check_types(form: Written) -> None:
         expressible(
             kind.quant or takes_plain(form.name, kind.dtype), f"{form.name} on plain {kind.dtype}"
         )
-    for kind in (x, y):
+    # A softmax from int8 spreads its result over all int16 codes.
+    for kind in (x,) if form.name == "SOFTMAX" else (x, y):
         expressible(
             kind.dtype != np.int16 or not kind.quant or not kind.quant.zero_point.any(),
             "int16 tensors with a zero point",

@@ -98,7 +98,12 @@ def acts_as_int32(layer: Layer, finish: OutputStage) -> bool:
     w, bias = layer.w.data, np.zeros(1) if layer.bias is None else layer.bias.data
     if w is None or bias is None:
         return False
-    bound = largest_sum(layer.filters(w)) + np.abs(bias.astype(np.float64)).max()
+    # A batched matrix product has filters for each of its matrices.
+    matrices = w.reshape(-1, *w.shape[-2:]) if w.size > layer.outputs * layer.depth else [w]
+    bound = (
+        max(largest_sum(layer.filters(each)) for each in matrices)
+        + np.abs(bias.astype(np.float64)).max()
+    )
     return bool(bound < 2 ** (min(finish.accumulator_bits, 32) - 1))
 
 
