@@ -63,7 +63,7 @@ class QuantizeRows(Operator):
         if self.asymmetric:
             step = np.where(low == high, 1, (high - low).astype(np.float64) / 255)
             zero_points = np.where(low == high, 0, round_away(-128 - low / step))
-            scales = step.astype(np.float32)
+            scales: np.ndarray = step.astype(np.float32)
             steps = x * (1 / scales)
         else:
             bound = np.where(low == high, 127, np.maximum(-low, high))
