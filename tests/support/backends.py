@@ -3,8 +3,9 @@
 import pytest
 
 import quantref as qr
+from tests.support.opencl import HAS_OPENCL
 
-BACKENDS = ["numpy", "cpu"]
+BACKENDS = ["numpy", "cpu", *["opencl"] * HAS_OPENCL]
 
 each_backend = pytest.mark.parametrize("backend", BACKENDS)
 

@@ -19,7 +19,7 @@ Options = Mapping[str, int | str]
 GPU_GROUP = 128
 LOCAL_BYTES = 32 << 10
 
-_DOT_PRODUCT_EXTENSIONS = ("cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8")
+_DOT4_EXTENSIONS = {"KHR": "cl_khr_integer_dot_product", "ARM": "cl_arm_integer_dot_product_int8"}
 _EXACT_FLOATS = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT | cl.device_fp_config.DENORM
 _OUT_OF_MEMORY = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
@@ -52,21 +52,24 @@ def traits_of(handle: cl.Device) -> Traits:
     fits = min(handle.max_work_group_size, handle.max_work_item_sizes[0]) >= GPU_GROUP
     if handle.type == cl.device_type.CPU or not fits or handle.local_mem_size < LOCAL_BYTES:
         return Traits(1, 16 if handle.native_vector_width_float >= 16 else 8, units, False, exact)
-    has_dot4 = _has_ptx_dot4(handle) or any(e in handle.extensions for e in _DOT_PRODUCT_EXTENSIONS)
-    return Traits(GPU_GROUP, 4, units, has_dot4, exact)
+    return Traits(GPU_GROUP, 4, units, bool(_dot4_forms(handle)), exact)
 
 
-def _has_ptx_dot4(handle: cl.Device) -> bool:
-    if "NVIDIA" not in handle.platform.name:
-        return False
-    return (handle.compute_capability_major_nv, handle.compute_capability_minor_nv) >= (6, 1)
+def _dot4_forms(handle: cl.Device) -> list[str]:
+    """Those of dot4.cl that the device has."""
+    extensions = handle.extensions.split()
+    forms = [form for form, extension in _DOT4_EXTENSIONS.items() if extension in extensions]
+    if "NVIDIA" in handle.platform.name:
+        generation = handle.compute_capability_major_nv, handle.compute_capability_minor_nv
+        forms += ["PTX"] * (generation >= (6, 1))
+    return forms
 
 
 class Device:
     def __init__(self, info: DeviceInfo) -> None:
         self.info = info
         self._programs: dict[tuple[str, ...], cl.Program] = {}
-        self._flags = ["-DPTX"] if _has_ptx_dot4(info.handle) else []
+        self._flags = [f"-DDOT4_{form}" for form in _dot4_forms(info.handle)]
         if traits_of(info.handle).has_exact_floats:
             self._flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
         with self.reporting():
