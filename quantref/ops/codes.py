@@ -67,7 +67,7 @@ class QuantizeRows(Operator):
             steps = x * (1 / scales)
         else:
             bound = np.where(low == high, 127, np.maximum(-low, high))
-            scales, zero_points = bound / 127, np.zeros(bound.shape)
+            scales, zero_points = bound / 127, np.zeros_like(bound)
             steps = x * (127 / bound)
         # Adding the half in float32 is how LiteRT rounds here.
         codes = np.trunc(steps + np.copysign(np.float32(0.5), steps)) + zero_points

@@ -143,7 +143,8 @@ def _write_lstm(node: Node) -> Written:
     intermediates = []
     if (quant := hidden.type.quant) is not None:
         if op.hidden_quantization is not None:
-            quant = QuantParams(*op.hidden_quantization, quant.dtype)
+            scale, zero_point = op.hidden_quantization
+            quant = QuantParams(scale, zero_point, quant.dtype)
         intermediates = [variable("", [0]) for _ in range(_INTERMEDIATES - 1)]
         intermediates.append(variable("", [0], quant=quant))
     return Written(
