@@ -8,17 +8,19 @@ import pytest
 
 from tests.support import hub
 
-# The clock starts after the package's own import, so whatever it imports on first use counts.
+# Whatever the package imports on first use counts towards the first result.
 PROGRAM = """
 import json, sys, time
+start = time.perf_counter()
 import numpy as np
 import {package}
+import_seconds = time.perf_counter() - start
 path, x = sys.argv[1], np.zeros((1, 3, 224, 224), np.float32)
 start = time.perf_counter()
 {first_result}
 seconds = time.perf_counter() - start
 peak = open("/proc/self/status").read().split("VmHWM:")[1].split()[0]
-print(json.dumps({{"seconds": seconds, "peak_mb": int(peak) / 1024}}))
+print(json.dumps({{"import_seconds": import_seconds, "seconds": seconds, "peak_mb": int(peak) / 1024}}))
 """
 
 FIRST_RESULT = {

@@ -1,0 +1,59 @@
+"""The models that the whole-model benchmarks run, by suite."""
+
+import numpy as np
+from PIL import Image
+
+from tests.support import hub
+from tests.support.ort_quantize import quantize_with_onnxruntime
+from tests.support.runtimes import random_inputs
+from tests.support.shared import shared_path
+
+TFLITE_INT8 = [
+    "ad01_int8",
+    "kws_ref_model",
+    "vww_96_int8",
+    "pretrainedResnet_quant",
+    "mobilenet_v1_0.25_128_quant",
+    "mobilenet_v2_1.0_224_quant",
+    "tf2_mobilenet_v2_1.0_224_ptq",
+    "deeplabv3_mnv2_dm05_pascal_quant",
+]
+TFLITE_FLOAT = ["pretrainedResnet", "vww_96_float"]
+ONNX = [
+    "resnet18.a1_in1k",
+    "resnet50.a1_in1k",
+    "mobilenetv2_100.ra_in1k",
+    "mobilenetv3_large_100.ra_in1k",
+    "efficientnet_b0.ra_in1k",
+    "deit_tiny_patch16_224.fb_in1k",
+]
+MINILM = "all-MiniLM-L6-v2"
+TOKENS = 128
+
+
+def path_of(model, qdq=False):
+    if model in TFLITE_INT8 + TFLITE_FLOAT:
+        return shared_path(f"models/{model}.tflite")
+    if model == MINILM:
+        return hub.minilm()
+    source = hub.exported(model)
+    if not qdq:
+        return source
+    target = source.parent / "qdq" / source.name
+    if not target.exists():
+        target.parent.mkdir(exist_ok=True)
+        photographs = sorted(shared_path("data/imagenet/calibration").iterdir())[:16]
+        quantize_with_onnxruntime(source, target, [{"image": _pixels(p)} for p in photographs])
+    return target
+
+
+def inputs_of(model, graph):
+    if model == MINILM:
+        return {value.name: np.ones((1, TOKENS), np.int64) for value in graph.inputs}
+    return random_inputs(graph)
+
+
+def _pixels(path):
+    pixels = np.asarray(Image.open(path).convert("RGB")) / 255
+    normalized = (pixels - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
+    return normalized.transpose(2, 0, 1)[None].astype(np.float32)
