@@ -79,6 +79,10 @@ def test_a_network_means_the_same_in_every_opset(opset):
         (10, "ThresholdedRelu (x)"),
         (10, "MaxPool <kernel_shape = [3, 2], strides = [2, 2], ceil_mode = 1> (x)"),
         (9, 'AveragePool <kernel_shape = [2, 3], auto_pad = "SAME_LOWER"> (x)'),
+        (11, "ConvTranspose <strides = [2, 3], pads = [1, 0, 0, 1]> (x, w)"),
+        (11, "ConvTranspose <strides = [2, 2], output_padding = [1, 0], group = 3> (x, w)"),
+        (11, 'ConvTranspose <strides = [2, 2], auto_pad = "SAME_UPPER"> (x, w)'),
+        (11, 'Conv <strides = [2, 3], auto_pad = "SAME_UPPER"> (x, w)'),
         (12, "Celu (x)"),
         (14, "HardSwish (x)"),
         (18, "Mish (x)"),
@@ -88,6 +92,7 @@ def test_a_network_means_the_same_in_every_opset(opset):
 def test_operator(opset, node, shape):
     scales = {"grow": [1, 1, 2, 1.5], "shrink": [1, 1, 0.5, 0.6], "none": []}
     stored = {name: np.array(values, np.float32) for name, values in scales.items()}
+    stored["w"] = normal(3, 3, 3, 2)
     model = parse(f"g (float[{shape}] x) => (float[] y) {{ y = {node} }}", opset, **stored)
     assert_like_onnxruntime(model, {"x": normal(2, 3, 6, 7)})
 

@@ -8,11 +8,14 @@ from hypothesis import strategies as st
 
 import quantref as qr
 from quantref import ops
+from quantref.formats import tflite
+from quantref.ops.dynamic import Late
 from tests.support.avx2 import open_session
 from tests.support.onnx_text import assert_same, normal, parse, rewritten, run_onnxruntime
 from tests.support.ort_models import load, session
 from tests.support.runtimes import random_inputs, run_litert
 from tests.support.shared import shared_path
+from tests.support.tflite_builtins import EXAMPLES
 
 
 def operators(model):
@@ -165,6 +168,18 @@ def test_quantized_types_become_pairs_that_onnxruntime_fuses(dtype, tmp_path):
     assert "QLinearConv" in operators(onnx.load(tmp_path / "fused.onnx"))
     ours = qr.Interpreter(graph, arithmetic="onnxruntime").run(feeds)
     assert_same(fused.run(None, feeds), ours.values())
+
+
+def test_each_tflite_builtin_is_written_or_refused_by_name():
+    refused = set()
+    for example in EXAMPLES:
+        graph = tflite.read(example.file())
+        if not any(isinstance(node.op, Late) for node in graph.nodes):
+            try:
+                assert_writes(graph, example.feeds)
+            except qr.QuantrefError as error:
+                refused.add(str(error).split()[-1])
+    assert refused == {"Atan2"}
 
 
 @pytest.mark.parametrize("name", ["pretrainedResnet", "vww_96_float"])

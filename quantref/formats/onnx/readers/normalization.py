@@ -8,7 +8,7 @@ from quantref.graph import Value
 from quantref.graph.dims import normalize_axis
 from quantref.ops import binary, normalization, unary
 from quantref.ops.indexing import Select
-from quantref.ops.movement import ExpandDims
+from quantref.ops.movement import ExpandDims, Squeeze
 from quantref.ops.reductions import Mean, ReduceMax, Sum
 
 
@@ -59,23 +59,40 @@ def _rms_norm(node: OnnxNode) -> Value:
     return node.build.cast(node.build.apply(op, x, scale), scale.type.dtype)
 
 
+def _channel_norm(node: OnnxNode, axes: tuple[int, ...]) -> Value:
+    """Normalize by x's own statistics over `axes`, with a scale and a bias for each channel."""
+    x, apply = node.input(), node.build.apply
+    spread = ExpandDims(tuple(range(1, x.type.rank - 1)))
+    op = normalization.LayerNorm(axes, node.number("epsilon", 1e-5))
+    return apply(op, x, apply(spread, node.input(1)), apply(spread, node.input(2)))
+
+
 @reads("InstanceNormalization")
 def _instance_norm(node: OnnxNode) -> Value:
-    x, *vectors = node.inputs()
-    require(x.type.rank >= 3, "the input needs a spatial axis")
-    spread = ExpandDims(tuple(range(1, x.type.rank - 1)))
-    op = normalization.LayerNorm(tuple(range(2, x.type.rank)), node.number("epsilon", 1e-5))
-    return node.build.apply(op, x, *(node.build.apply(spread, vector) for vector in vectors))
+    rank = node.operand(0).type.rank
+    require(rank >= 3, "the input needs a spatial axis")
+    return _channel_norm(node, tuple(range(2, rank)))
 
 
 @reads("BatchNormalization")
-def _batch_norm(node: OnnxNode) -> Value:
-    node.ignore("momentum")
-    is_training = node.flag("training_mode") or any(node.wanted[1:])
-    require(not is_training, "training is not supported")
+def _batch_norm(node: OnnxNode) -> list[Value]:
+    momentum, apply = node.number("momentum", 0.9), node.build.apply
     require(node.flag("spatial", True), "spatial=0 is not supported")
-    op = normalization.BatchNorm(1, node.number("epsilon", 1e-5))
-    return node.build.apply(op, *node.inputs())
+    if not node.flag("training_mode"):
+        require(not any(node.wanted[1:]), "training is supported only from opset 14 on")
+        return [apply(normalization.BatchNorm(1, node.number("epsilon", 1e-5)), *node.inputs())]
+    # Inference models use this mode too: it is how timm standardizes weights.
+    x = node.input()
+    axes = (0, *range(2, x.type.rank))
+    mean = apply(Mean(axes, True), x)
+    variance = apply(Mean(axes, True), apply(binary.SquaredDifference(), x, mean))
+
+    def running(index: int, current: Value) -> Value:
+        kept = apply(binary.Multiply(), node.input(index), momentum)
+        current = node.build.cast(apply(Squeeze(axes), current), kept.type.dtype)
+        return apply(binary.Add(), kept, apply(binary.Multiply(), current, 1 - momentum))
+
+    return [_channel_norm(node, axes), running(3, mean), running(4, variance)]
 
 
 @reads("LRN")

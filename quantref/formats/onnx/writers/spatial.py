@@ -69,11 +69,11 @@ def _conv_transpose(out: Placement, node: Node, op: ConvTranspose2D) -> Placed:
     require(op.size is None or is_fixed, "its padding depends on the input's size")
     before, extra = [], []
     for axis in (0, 1):
-        length: Any = x.type.shape[1 + axis]
+        # Without a size, any length gives the same padding.
+        length: Any = x.type.shape[1 + axis] if is_fixed else 1
         before.append(op.crop(window, length, axis))
         reached = (length - 1) * op.strides[axis] + window.span(axis)
-        extra.append(node.output.type.shape[1 + axis] + before[-1] - reached)
-    require(all(isinstance(each, int) for each in extra), "its padding depends on the input's size")
+        extra.append(op.output_length(window, length, axis) + before[-1] - reached)
     if op.groups == 1:
         weights = operand(out, node, 1, (3, 0, 1, 2))
     else:
