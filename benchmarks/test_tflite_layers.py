@@ -5,7 +5,8 @@ import pytest
 
 import quantref as qr
 from quantref import QuantParams, ops
-from quantref.graph import State
+from quantref.graph import State, apply
+from quantref.ops.products import Dense
 from tests.support.runtimes import LiteRT, random_inputs
 from tests.support.shared import shared_path
 
@@ -39,7 +40,7 @@ def lstm(steps, features, units, dtype):
 def hybrid_dense(rows, features, units):
     x = ops.variable("x", (rows, features))
     w = weights(units, features, dtype="int8")
-    return qr.Graph([x], [ops.dense(x, w, weights(units), asymmetric_inputs=True)])
+    return qr.Graph([x], [apply(Dense(asymmetric_inputs=True), x, w, weights(units))])
 
 
 def detection(boxes, classes, per_class):
