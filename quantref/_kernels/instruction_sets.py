@@ -26,7 +26,14 @@ class InstructionSet:
     dot4_is_signed: bool = False
 
     if TYPE_CHECKING:
-        from quantref._kernels.vector import convolution
+        from quantref._kernels.vector import (
+            convolution,
+            elementwise,
+            movement,
+            normalization,
+            reduction,
+            resize,
+        )
 
     def __getattr__(self, module: str) -> Any:
         return import_module(f"{_MODULES}.{module}_{self.name}")

@@ -50,7 +50,8 @@ cdef struct Product:
     BytePair pair
     int a_zero_point
     int b_zero_point
-    int zero_point
+    int zero_point  # added after rounding
+    float early_zero_point
     float factor
     Rescaling rescaling
 
@@ -100,7 +101,9 @@ cdef inline vi quantized(const Quantizing* n, vf values) noexcept nogil:
 cdef inline vi divided(vi sums, vi counts, bint truncates) noexcept nogil:
     """Quotients of up to 16 bits, with ties away from zero. A float estimate is off by one at most."""
     cdef vi sign = sums >> 31
-    cdef vi size = (sums ^ sign) - sign + (vi_splat(0) if truncates else counts >> 1)
+    cdef vi size = (sums ^ sign) - sign
+    if not truncates:
+        size += counts >> 1
     cdef vi quotient = vf_truncate(vi_to_float(size) / vi_to_float(counts))
     cdef vi rest = size - quotient * counts
     quotient += (rest >> 31) - ~vi_less(rest, counts)
@@ -154,8 +157,8 @@ cdef inline vi product_quarter(const Product* n, vb a, vb b, int quarter,
                               <vi>vb_zip(<vb>second, zero, quarter % 2, 2))
     if not in_float:
         return rescaled(&n.rescaling, product) + vi_splat(n.zero_point + n.pair.limits.flip)
-    cdef vf steps = vi_to_float(product) * vf_splat(n.factor) + vf_splat(n.zero_point)
-    return vf_round(steps) + vi_splat(n.pair.limits.flip)
+    cdef vf steps = vi_to_float(product) * vf_splat(n.factor) + vf_splat(n.early_zero_point)
+    return vf_round(steps) + vi_splat(n.zero_point + n.pair.limits.flip)
 
 
 cdef inline vb product(const Product* n, vb a, vb b, bint in_float) noexcept nogil:

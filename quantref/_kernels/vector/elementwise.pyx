@@ -219,5 +219,6 @@ cdef union Numbers:
 
 def pack(str struct_name, dict fields):
     """The bytes of a routine's struct."""
-    cdef Numbers numbers = {struct_name: fields}
+    cdef dict member = {struct_name: fields}
+    cdef Numbers numbers = member
     return (<const char*>&numbers)[:sizeof(numbers)]

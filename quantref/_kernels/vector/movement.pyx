@@ -10,7 +10,7 @@ include "bytes.pxi"
 include "transposition.pxi"
 
 cdef enum:
-    MAX_RANK = 8
+    MAX_RANK = 12
 
 ctypedef fused Element:
     uint8_t

@@ -270,3 +270,8 @@ def summarize(**fields):
 def dynamic_range(**fields):
     cdef DynamicRange numbers = fields
     return bind(run_dynamic_range, &numbers, sizeof(numbers))
+
+
+def extremes(**fields):
+    cdef DynamicRange numbers = fields
+    return bind(run_extremes, &numbers, sizeof(numbers))

@@ -46,7 +46,7 @@ cdef inline void mix_rows(const float* image, Py_ssize_t length, const int32_t* 
                           const float* weights, Py_ssize_t taps, float* line) noexcept nogil:
     cdef Py_ssize_t tap, i = 0
     cdef const float* p
-    cdef vf values, total
+    cdef vf values, total = vf_splat(0)
     while i < length:
         for tap in range(taps):
             p = image + rows[tap] * length + i

@@ -92,19 +92,41 @@ cdef void run_summarize(Call* call) noexcept nogil:
 
 
 cdef struct DynamicRange:
+    Py_ssize_t size
     Py_ssize_t parts
 
 
+cdef void run_extremes(Call* call) noexcept nogil:
+    """A task finds the least and the largest of one part, and of zero."""
+    cdef const DynamicRange* numbers = <const DynamicRange*>call.args
+    cdef const float* x = <const float*>call.tensors[0]
+    cdef Py_ssize_t part, i, end
+    cdef vf first, second, low, high
+    for part in range(call.first, call.last):
+        i, end = numbers.size * part // numbers.parts, numbers.size * (part + 1) // numbers.parts
+        low = high = vf_splat(0)
+        while i < end:
+            if i + 2 * LANES <= end:
+                first, second = vf_load(x + i), vf_load(x + i + LANES)
+                i += 2 * LANES
+            else:
+                first = second = <vf>vi_load_first(x + i, min(end - i, <Py_ssize_t>LANES))
+                i += LANES
+            low, high = vf_min(vf_min(first, second), low), vf_max(vf_max(first, second), high)
+        (<float*>call.tensors[1])[2 * part] = -vf_first(largest_float(-low))
+        (<float*>call.tensors[1])[2 * part + 1] = vf_first(largest_float(high))
+
+
 cdef void run_dynamic_range(Call* call) noexcept nogil:
-    """From the minima and the maxima of some parts, to the scale and zero point of uint8."""
-    cdef float value, low = 0, high = 0
-    cdef bint is_nan = False
-    cdef Py_ssize_t i
-    for i in range(2 * (<const DynamicRange*>call.args).parts):
-        value = (<const float*>call.tensors[i % 2])[i // 2]
-        low, high = min(low, value), max(high, value)
-        is_nan |= value != value
-    cdef float scale = (high - low) / <float>255 if high > low and not is_nan else 1
+    """From those extremes to a scale, and a zero point as uint8 and as int32."""
+    cdef const float* extremes = <const float*>call.tensors[0]
+    cdef float low = 0, high = 0
+    cdef Py_ssize_t part
+    for part in range((<const DynamicRange*>call.args).parts):
+        low, high = min(low, extremes[2 * part]), max(high, extremes[2 * part + 1])
+    cdef float scale = (high - low) / <float>255 if high > low else 1
     cdef float steps = -low / scale
-    (<float*>call.tensors[2])[0] = scale
-    call.tensors[3][0] = <uint8_t>rintf(min(steps, 255)) if steps > 0 and not is_nan else 0
+    cdef int zero_point = <int>rintf(min(steps, 255)) if steps > 0 else 0
+    (<float*>call.tensors[1])[0] = scale
+    (<uint8_t*>call.tensors[2])[0] = zero_point
+    (<int32_t*>call.tensors[3])[0] = zero_point

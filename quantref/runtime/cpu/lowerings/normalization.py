@@ -1,0 +1,196 @@
+"""Softmax and normalization. The kernels take contiguous rows."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from quantref.arithmetic.dtypes import integer_range
+from quantref.graph import TensorType, Value, constant
+from quantref.ops.formulas import Real
+from quantref.ops.formulas.base import is_quantized
+from quantref.ops.formulas.float_ratios import RatioSoftmax
+from quantref.ops.formulas.softmax import FixedSoftmax, FloatSoftmax
+from quantref.ops.movement import BroadcastTo, Transpose
+from quantref.ops.normalization import (
+    AlongAxis,
+    L2Normalize,
+    LayerNorm,
+    LocalResponseNorm,
+    LogSoftmax,
+    Softmax,
+)
+from quantref.ops.reductions import Mean
+from quantref.ops.step import Step
+from quantref.runtime.cpu.builder import Builder, lowers
+from quantref.runtime.cpu.elementwise.chain import Expression, computed, store, term
+from quantref.runtime.cpu.elementwise.storage import byte_flip
+from quantref.runtime.cpu.pools import SUM_IN_ORDER, pooled
+from quantref.runtime.lowering.axes import around_axes, reshaped
+
+# The `Form` of byte_softmax.pxi, with its rows in scratch, and the `Norm` of normalization.pyx.
+_FORMS = {FixedSoftmax: (0, 1), FloatSoftmax: (1, 8), RatioSoftmax: (2, 8)}
+_DEVIATION, _ROOT_MEAN_SQUARE, _LENGTH = range(3)
+
+
+def _is_float32(step: Step) -> bool:
+    values = (*step.node.inputs, *step.node.outputs)
+    return not is_quantized(step.node) and all(v.type.dtype == np.float32 for v in values)
+
+
+def _by_rows(builder: Builder, step: Step, emit: Callable[[Value, Value, int, int], None]) -> bool:
+    """Call `emit(x, y, rows, length)`, between transposes if the axis is not the last."""
+    op, output = step.node.op, step.node.output
+    assert isinstance(op, AlongAxis)
+    x = around_axes(builder, step.node.inputs[0], (op.axis,))
+    outer, length, inner = x.type.dims
+    turns = inner > 1 and length > 1
+    y = Value("", TensorType((outer, inner, length), output.type.dtype))
+    emit(builder.compute(Transpose((0, 2, 1)), x) if turns else x, y, outer * inner, length)
+    builder.alias(output, builder.compute(Transpose((0, 2, 1)), y) if turns else y)
+    return True
+
+
+def _row_cycles(builder: Builder, rows: int, length: int) -> float:
+    return rows * (40 + 10 * length / builder.isa.lanes)
+
+
+@lowers(Real, Softmax, LogSoftmax)
+def lower_softmax(builder: Builder, step: Step) -> bool:
+    op = step.node.op
+    assert isinstance(op, Softmax | LogSoftmax)
+
+    def emit(x: Value, y: Value, rows: int, length: int) -> None:
+        kernel = builder.isa.normalization.softmax(
+            length=length, beta=op.beta, is_logarithm=isinstance(op, LogSoftmax)
+        )
+        builder.call(kernel, [x], [y], tasks=rows, cycles=_row_cycles(builder, rows, length))
+
+    return _is_float32(step) and 1e-30 < op.beta < 1e30 and _by_rows(builder, step, emit)
+
+
+@lowers(FixedSoftmax)
+@lowers(FloatSoftmax)
+@lowers(RatioSoftmax)
+def lower_byte_softmax(builder: Builder, step: Step) -> bool:
+    numbers, dtype = step.numbers, step.node.output.type.dtype
+    assert isinstance(numbers, FixedSoftmax | FloatSoftmax | RatioSoftmax)
+    form, group = _FORMS[type(numbers)]
+    low, high = integer_range(dtype)
+    if isinstance(numbers, FixedSoftmax):
+        factor, zero_point = np.float32(0), low
+    else:
+        factor = numbers.factor if isinstance(numbers, RatioSoftmax) else numbers.scale
+        zero_point = numbers.zero_point
+
+    def emit(x: Value, y: Value, rows: int, length: int) -> None:
+        vector_bytes = 4 * builder.isa.lanes
+        pitch = -(-length // vector_bytes) * vector_bytes
+        kernel = builder.isa.normalization.byte_softmax(
+            form=form,
+            length=length,
+            pitch=pitch,
+            out_bytes=dtype.itemsize,
+            x_flip=byte_flip(x.type.dtype),
+            y_flip=byte_flip(dtype),
+            zero_point=zero_point,
+            low=low,
+            high=high,
+            factor=factor,
+        )
+        cycles, scratch = rows * (60 + 2 * length), 4 * pitch * min(group, rows)
+        builder.call(kernel, [x, numbers.exps], [y], tasks=rows, cycles=cycles, scratch=scratch)
+
+    return _by_rows(builder, step, emit)
+
+
+@lowers(Real, L2Normalize)
+def lower_l2_normalize(builder: Builder, step: Step) -> bool:
+    op = step.node.op
+    assert isinstance(op, L2Normalize)
+
+    def emit(x: Value, y: Value, rows: int, length: int) -> None:
+        kernel = builder.isa.normalization.normalize(
+            norm=_LENGTH, length=length, epsilon=op.epsilon, is_affine=False
+        )
+        builder.call(kernel, [x], [y], tasks=rows, cycles=_row_cycles(builder, rows, length))
+
+    return _is_float32(step) and _by_rows(builder, step, emit)
+
+
+@lowers(Real, LayerNorm)
+def lower_layer_norm(builder: Builder, step: Step) -> bool:
+    op, (x, *affine), y = step.node.op, step.node.inputs, step.node.output
+    assert isinstance(op, LayerNorm)
+    if not _is_float32(step):
+        return False
+    dims = x.type.dims
+    axes = sorted({axis % len(dims) for axis in op.axes})
+    row_shape = dims[axes[0] :] if axes else ()
+    length = math.prod(row_shape)
+    normalized: Expression
+    if length == math.prod(dims[axis] for axis in axes):
+        follows_rows = all(math.prod(v.type.dims[: -len(row_shape)]) == 1 for v in affine)
+        inside = []
+        if affine and row_shape and follows_rows:
+            # Adding a negative zero changes nothing.
+            both = [*affine, constant(np.float32(-0.0))][:2]
+            inside, affine = [_spread(builder, value, row_shape) for value in both], []
+        normalized = Value("", TensorType(dims))
+        kernel = builder.isa.normalization.normalize(
+            norm=_DEVIATION if op.center else _ROOT_MEAN_SQUARE,
+            length=length,
+            epsilon=op.epsilon,
+            is_affine=bool(inside),
+        )
+        rows = x.type.size // length
+        cycles = _row_cycles(builder, rows, length)
+        builder.call(kernel, [x, *inside], [normalized], tasks=rows, cycles=cycles)
+    else:
+        normalized = _normalized_by_parts(builder, op, x)
+    for routine, operand in zip(("multiply", "add"), affine, strict=False):
+        normalized = term(routine, normalized, operand)
+    return store(builder, normalized, y)
+
+
+def _spread(builder: Builder, x: Value, shape: tuple[int, ...]) -> Value:
+    return x if x.type.size == math.prod(shape) else builder.compute(BroadcastTo(shape), x)
+
+
+def _normalized_by_parts(builder: Builder, op: LayerNorm, x: Value) -> Expression:
+    """For axes that are not the last, as in instance normalization."""
+    mean = Mean(op.axes, keep_dims=True)
+    centered = term("subtract", x, builder.compute(mean, x)) if op.center else x
+    squares = computed(builder, term("multiply", centered, centered), x.type)
+    variance = builder.compute(mean, squares)
+    deviation = term("sqrt", term("add", variance, constant(np.float32(op.epsilon))))
+    return term("divide", centered, computed(builder, deviation, variance.type))
+
+
+@lowers(Real, LocalResponseNorm)
+def lower_local_response_norm(builder: Builder, step: Step) -> bool:
+    op = step.node.op
+    assert isinstance(op, LocalResponseNorm)
+    if not _is_float32(step) or op.bias <= 0 or op.alpha < 0:
+        return False
+    x = around_axes(builder, step.node.inputs[0], (op.axis,))
+    outer, length, inner = x.type.dims
+    # The pooling kernel sums down the rows of an image, with all other axes as its channels.
+    squares = builder.compute(
+        Transpose((1, 0, 2)), computed(builder, term("multiply", x, x), x.type)
+    )
+    firsts = np.maximum(np.arange(length) - (op.size - 1) // 2, 0)
+    ends = np.minimum(np.arange(length) + op.size // 2 + 1, length)
+    spans = np.stack([firsts, ends - firsts], 1), np.array([[0, 1]])
+    sums = pooled(
+        builder, reshaped(builder, squares, 1, length, 1, outer * inner), SUM_IN_ORDER, spans
+    )
+    sums = builder.compute(Transpose((1, 0, 2)), reshaped(builder, sums, length, outer, inner))
+    alpha, bias, beta = (constant(np.float32(number)) for number in (op.alpha, op.bias, op.beta))
+    base = term("add", term("multiply", sums, alpha), bias)
+    if op.beta == 0.5:
+        power = term("sqrt", base)
+    else:
+        power = term("exp", term("multiply", term("log", base), beta))
+    builder.alias(step.node.output, computed(builder, term("divide", x, power), x.type))
+    return True
