@@ -33,7 +33,7 @@ class Lstm(Operator):
 
     The flags each add operands, in this order: `peephole` stacks weights for all gates but the
     candidate, `layer_norm` stacks gains, and `projection` has weights [width, units] and a bias.
-    `activation` replaces tanh, and a clip of 0 is none.
+    `cell_activation` replaces tanh, and a clip of 0 is none.
 
     The last attributes tell a runtime how to quantize: float inputs that meet 8-bit weights, and
     the hidden state where its scale and zero point are stated apart from its type.
@@ -41,7 +41,7 @@ class Lstm(Operator):
 
     accepts = Kind.REAL
     time_major: bool = False
-    activation: Activation | None = None
+    cell_activation: Activation | None = None
     cell_clip: float = 0.0
     peephole: bool = False
     layer_norm: bool = False
@@ -85,7 +85,7 @@ class Lstm(Operator):
     @property
     def is_plain(self) -> bool:
         """Whether it has tanh for an activation, and no further operands."""
-        return not (self.activation or self.peephole or self.layer_norm or self.projection)
+        return not (self.cell_activation or self.peephole or self.layer_norm or self.projection)
 
     def unroll(
         self, recur: Recurrence, x: np.ndarray, hidden: np.ndarray, cell: np.ndarray
@@ -108,7 +108,7 @@ class Lstm(Operator):
         biases = bias.reshape(-1, units)
         peepholes = extras.pop(0).reshape(-1, units) if self.peephole else None
         gains = extras.pop(0).reshape(-1, units) if self.layer_norm else None
-        sigmoid, squash = Sigmoid().compute, self.activation or np.tanh
+        sigmoid, squash = Sigmoid().compute, self.cell_activation or np.tanh
 
         def gate(sums: np.ndarray, index: int, cell: np.ndarray | None = None) -> np.ndarray:
             """Gates count from the end, since the first may be absent."""

@@ -27,12 +27,14 @@ def hybrid_rule(arithmetic: Arithmetic) -> RewriteRule:
     def spell_out(node: Node) -> Value | None:
         op: Any = node.op
         x, w, *bias = node.inputs
-        if not has_hybrid_weights(w, op.channel_axis(w.type)) or not x.type.is_static:
+        if not has_hybrid_weights(w, op.channel_axis(w.type)):
             return None
         if any(value.type.dtype != np.float32 for value in (x, *bias, node.output)):
             return None
-        if rule_for(node, arithmetic).formula != HYBRID or x.type.size * w.type.size == 0:
+        if rule_for(node, arithmetic).formula != HYBRID or w.type.size == 0:
             return None
+        if isinstance(op, Conv2D) and not all(isinstance(dim, int) for dim in x.type.shape[1:3]):
+            return None  # until the image's size, and so its padding, is known
         scaled = _convolution(op, x, w) if isinstance(op, Conv2D) else _matrix_product(op, x, w)
         return apply(Add(op.activation), scaled, bias[0] if bias else constant(np.float32(0)))
 

@@ -180,3 +180,15 @@ def test_a_state_that_tflite_cannot_hold_is_refused():
     variables = [state.variable for state in graph.states]
     with pytest.raises(qr.QuantrefError, match="state is not the graph's"):
         write(graph.replace(inputs=[*graph.inputs, *variables], states=()))
+
+
+@pytest.mark.filterwarnings("ignore")  # noise calibrates badly, which is beside the point
+def test_quantizing_leaves_an_lstm_in_float_between_integer_layers():
+    graph = read(float_lstm(0))
+    [sequence] = graph.outputs
+    w = np.random.default_rng(0).standard_normal((5, sequence.type.shape[-1]), np.float32)
+    graph = graph.replace(outputs=[qr.ops.dense(sequence, w, name="scores")])
+    small = qr.quantize_model(graph, [random_inputs(graph, seed) for seed in range(8)])
+    layers = {node.op.name: node.output.type.dtype for node in small.nodes}
+    assert (layers["Lstm"], layers["Dense"]) == (np.float32, np.int8)
+    assert_follows(write(small), "litert", "cpu", tolerance=0.01)

@@ -32,7 +32,7 @@ _FIELDS = {
     "cell_clip": option("CellClip"),
     "projection_clip": option("ProjClip"),
     "asymmetric_inputs": option("AsymmetricQuantizeInputs"),
-    "activation": choice(
+    "cell_activation": choice(
         "FusedActivationFunction", {**FUSED_ACTIVATIONS, ActivationFunctionType.TANH: None}
     ),
 }
