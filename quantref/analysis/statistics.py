@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from quantref.analysis.workers import Outputs, Workers
 from quantref.errors import require
@@ -27,18 +26,29 @@ MAX_CHANNELS = 16384
 
 @dataclass(frozen=True, eq=False)
 class TensorStatistics:
-    """`low`, `high` and `squares` have one entry for each index of the last axis, or else just one.
+    """What the runs showed of one tensor. Its channels lie along the last axis, or it has just one.
 
-    `counts` is the histogram that `Summarize` defines. `recent` holds the sums of each run's
-    minimum, maximum and weight, with older runs decayed.
+    `lows` and `highs` are [2, channels]: the extreme of all runs, and then the most extreme run
+    that differs from it, if any does. `counts` is the histogram that `Summarize` defines.
+    `recent` holds the sums of each run's minimum, maximum and weight, with older runs decayed.
     """
 
-    low: np.ndarray
-    high: np.ndarray
+    lows: np.ndarray
+    highs: np.ndarray
     squares: np.ndarray
     rows: int
     counts: np.ndarray | None = None
     recent: np.ndarray | None = None
+    # No range needs to reach past these. They come from `clipped`, and are not stored.
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+
+    @property
+    def low(self) -> np.ndarray:
+        return self.lows[0]
+
+    @property
+    def high(self) -> np.ndarray:
+        return self.highs[0]
 
     @property
     def range(self) -> tuple[float, float]:
@@ -58,18 +68,27 @@ class TensorStatistics:
             counts = self.counts + later.counts
         if self.recent is not None and later.recent is not None:
             recent = self.recent * AVERAGE_DECAY**later_runs + later.recent
-        low, high = np.minimum(self.low, later.low), np.maximum(self.high, later.high)
+        lows = -_two_highest(-np.vstack([self.lows, later.lows]))
+        highs = _two_highest(np.vstack([self.highs, later.highs]))
         squares = self.squares + later.squares
-        return TensorStatistics(low, high, squares, self.rows + later.rows, counts, recent)
+        return TensorStatistics(lows, highs, squares, self.rows + later.rows, counts, recent)
 
-    def clipped(self, low: ArrayLike, high: ArrayLike) -> TensorStatistics:
+    def clipped(self, low: float, high: float) -> TensorStatistics:
         """With the extremes held to these bounds."""
-        return replace(self, low=np.clip(self.low, low, high), high=np.clip(self.high, low, high))
+        lows, highs = np.clip([self.lows, self.highs], low, high)
+        least, most = np.clip(self.bounds, low, high).tolist()
+        return replace(self, lows=lows, highs=highs, bounds=(least, most))
 
     def scaled(self, factors: np.ndarray | float) -> TensorStatistics:
         """For the tensor times positive factors. The histogram does not carry over."""
         squares = self.squares * np.square(factors)
-        return TensorStatistics(self.low * factors, self.high * factors, squares, self.rows)
+        return TensorStatistics(self.lows * factors, self.highs * factors, squares, self.rows)
+
+
+def _two_highest(rows: np.ndarray) -> np.ndarray:
+    first = rows.max(0)
+    second = rows.max(0, where=rows < first, initial=-np.inf)
+    return np.stack([first, np.where(second > -np.inf, second, first)])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,8 +119,8 @@ class Statistics:
             "tensors": [[name, len(t.low), t.rows] for name, t in self.tensors.items()],
         }
         arrays: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
-        for field in ("low", "high", "squares", "counts", "recent"):
-            arrays[field] = np.concatenate([getattr(tensor, field) for tensor in tensors])
+        for field in ("lows", "highs", "squares", "counts", "recent"):
+            arrays[field] = np.hstack([getattr(tensor, field) for tensor in tensors])
         with atomic_writer(path) as file:
             np.savez_compressed(file, **arrays)
 
@@ -125,16 +144,15 @@ def _stored_tensors(
 ) -> Iterator[tuple[str, TensorStatistics]]:
     channels = np.array([entry[1] for entry in entries], np.int64)
     require(np.all(channels > 0), "a tensor has no channels")
-    low, high, squares = (
-        np.split(np.asarray(stored[field], np.float64).reshape(channels.sum()), channels.cumsum())
-        for field in ("low", "high", "squares")
-    )
+    fields = np.vstack([stored[field] for field in ("lows", "highs", "squares")], dtype=np.float64)
+    moments = np.hsplit(fields.reshape(5, channels.sum()), channels.cumsum())
     counts = np.asarray(stored["counts"], np.int64).reshape(len(entries), BINS)
     recent = np.asarray(stored["recent"], np.float64).reshape(len(entries), 3)
     require(counts.min() >= 0, "a histogram has a negative count")
     for i, (name, _, rows) in enumerate(entries):
-        require(0 <= rows < 2**63 and not np.any(squares[i] < 0), f"'{name}' has a negative sum")
-        yield str(name), TensorStatistics(low[i], high[i], squares[i], rows, counts[i], recent[i])
+        lows, highs, [squares] = np.split(moments[i], [2, 4])
+        require(0 <= rows < 2**63 and not np.any(squares < 0), f"'{name}' has a negative sum")
+        yield str(name), TensorStatistics(lows, highs, squares, rows, counts[i], recent[i])
 
 
 def fingerprint(graph: Graph) -> str:
@@ -194,8 +212,8 @@ def _tensor_statistics(runs: tuple[np.ndarray, ...], counts: np.ndarray) -> Tens
     weights = AVERAGE_DECAY ** np.arange(len(runs))[::-1]
     is_filled = extremes[0] <= extremes[1]
     return TensorStatistics(
-        lows.min(0),
-        highs.max(0),
+        -_two_highest(-lows),
+        _two_highest(highs),
         squares.sum(0),
         int(counts.sum()) // lows.shape[1],
         counts if counts.size == BINS else None,

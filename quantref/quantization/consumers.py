@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 
-
 from quantref.analysis.statistics import TensorStatistics
 from quantref.graph import Graph, Node, Value
 from quantref.ops.binary import Add
@@ -17,8 +16,8 @@ Bounds = tuple[float, float]
 _UNBOUNDED = (-math.inf, math.inf)
 
 
-def narrow_to_consumers(graph: Graph, tensors: Tensors, levels: int) -> dict[str, TensorStatistics]:
-    """The statistics, with each tensor's extremes cut to what its consumers respond to."""
+def needed_bounds(graph: Graph, tensors: Tensors, levels: int) -> dict[str, Bounds]:
+    """For each tensor, the bounds past which its consumers no longer respond."""
     needed: dict[Value, Bounds] = dict.fromkeys(graph.outputs, _UNBOUNDED)
     for node in reversed(graph.nodes):
         result = needed.get(node.output, _UNBOUNDED)
@@ -27,10 +26,7 @@ def narrow_to_consumers(graph: Graph, tensors: Tensors, levels: int) -> dict[str
                 low, high = _operand_bounds(node, index, result, tensors, levels)
                 known_low, known_high = needed.get(value, (low, high))
                 needed[value] = min(low, known_low), max(high, known_high)
-    return {
-        name: tensor.clipped(*needed.get(graph.values[name], _UNBOUNDED))
-        for name, tensor in tensors.items()
-    }
+    return {name: needed.get(graph.values[name], _UNBOUNDED) for name in tensors}
 
 
 def _operand_bounds(

@@ -3,6 +3,7 @@
 import numpy as np
 
 from quantref.graph import Graph, Node, Value
+from quantref.ops.activation import LINEAR, Activation
 from quantref.ops.indexing import Gather
 from quantref.ops.products import Conv2D, ConvTranspose2D, Dense
 
@@ -33,6 +34,10 @@ def is_embedding(node: Node) -> bool:
 def owns_weights(graph: Graph, layer: Node) -> bool:
     """Shared weights are never adapted to one layer, so that the file still holds them once."""
     return len(graph.users[layer.inputs[1]]) == 1
+
+
+def activation_of(node: Node) -> Activation:
+    return getattr(node.op, "activation", LINEAR)
 
 
 def data_of(constant: Value) -> np.ndarray:

@@ -28,6 +28,7 @@ class Options:
     observer: str = "mse"
     percentile: float = 99.99
     consumer_ranges: bool = True
+    headroom: bool = True
     equalize: bool = True
     compensate_rounding: bool = True
     correct_bias: bool = True

@@ -9,9 +9,12 @@ from quantref.arithmetic import QuantParams
 from quantref.errors import require
 from quantref.graph import Graph, Value
 from quantref.ops.dynamic import ShapeOf
+from quantref.ops.normalization import Softmax
 from quantref.ops.pooling import AveragePool2D
 from quantref.ops.resize import Resize2D
-from quantref.quantization.layers import is_real, values_before_layers
+from quantref.ops.unary import Sigmoid, Tanh
+from quantref.quantization.headroom import with_headroom
+from quantref.quantization.layers import activation_of, is_real, values_before_layers
 from quantref.quantization.observers import choose_range
 from quantref.quantization.options import Options
 from quantref.quantization.placement import Placement
@@ -60,6 +63,8 @@ class Parameters:
             observer = "minmax"
         levels = 256 ** np.dtype(precision).itemsize
         low, high = choose_range(tensor, observer, levels, self._options.percentile)
+        if observer == "mse" and self._options.headroom:
+            low, high = np.clip(with_headroom(tensor, low, high), *_limits(leader, tensor))
         return self._covering(low, high if low < high else _RANGE_OF_ZEROS, precision)
 
     def of_constant(self, value: Value, precision: str) -> QuantParams:
@@ -71,3 +76,12 @@ class Parameters:
     def _covering(self, low: float, high: float, precision: str) -> QuantParams:
         symmetric = self._options.symmetric or precision == "int16"
         return QuantParams.from_range(low, high, precision, symmetric=symmetric)
+
+
+def _limits(value: Value, tensor: TensorStatistics) -> tuple[float, float]:
+    """What the tensor's producer can give, and its consumers can use."""
+    assert value.producer is not None
+    is_squashed = isinstance(value.producer.op, Sigmoid | Softmax | Tanh)
+    clamp = activation_of(value.producer)
+    low, high = (-1, 1) if is_squashed else (clamp.low, clamp.high)
+    return min(max(low, tensor.bounds[0]), 0), max(min(high, tensor.bounds[1]), 0)

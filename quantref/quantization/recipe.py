@@ -9,7 +9,7 @@ from quantref.analysis.workers import Workers
 from quantref.graph import Graph
 from quantref.passes.layout import SUFFIX
 from quantref.quantization.builder import Blueprint, build
-from quantref.quantization.consumers import narrow_to_consumers
+from quantref.quantization.consumers import needed_bounds
 from quantref.quantization.dataset import Dataset
 from quantref.quantization.equalization import Factors, choose_factors, rewrite
 from quantref.quantization.fitting import build_fitted
@@ -95,7 +95,8 @@ class Recipe:
         if not self._options.consumer_ranges:
             return tensors
         is_wide = "int16" in (self.default, *self.overrides.values())
-        return narrow_to_consumers(graph, tensors, 65536 if is_wide else 256)
+        bounds = needed_bounds(graph, tensors, 65536 if is_wide else 256)
+        return {name: tensor.clipped(*bounds[name]) for name, tensor in tensors.items()}
 
     def _with_histograms(self, tensors: Tensors) -> Tensors:
         """Measure again what the observer needs and equalization changed. The extremes stand."""

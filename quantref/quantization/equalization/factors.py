@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from quantref.graph import Graph, Node, Value
-from quantref.quantization.equalization.groups import Group, activation_of, channels_of, find_groups
+from quantref.quantization.equalization.groups import Group, channels_of, find_groups
 from quantref.quantization.equalization.noise import MAX_FACTOR, NoiseModel, Tensors, minimize
-from quantref.quantization.layers import is_layer
+from quantref.quantization.layers import activation_of, is_layer
 from quantref.quantization.options import Options
 from quantref.quantization.placement import Placement
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from quantref.graph import Graph, Node, Value
-from quantref.ops.activation import LINEAR, Activation
+from quantref.ops.activation import Activation
 from quantref.ops.binary import Add, Multiply, Subtract
 from quantref.ops.indexing import Gather, Slice
 from quantref.ops.movement import Concatenate, Transpose, View
@@ -16,7 +16,7 @@ from quantref.ops.pooling import Pool2D
 from quantref.ops.reductions import Mean, ReduceMax, Sum
 from quantref.ops.resize import Resize2D
 from quantref.ops.unary import Activate, HardSwish, Sigmoid, Silu
-from quantref.quantization.layers import is_layer, is_real, owns_weights
+from quantref.quantization.layers import activation_of, is_layer, is_real, owns_weights
 from quantref.quantization.placement import Placement
 
 
@@ -77,10 +77,6 @@ def channels_of(value: Value) -> int:
     """The length of a real tensor's last axis, or 0 if it has no fixed one."""
     last = value.type.shape[-1] if value.type.rank and is_real(value) else 0
     return last if isinstance(last, int) else 0
-
-
-def activation_of(node: Node) -> Activation:
-    return getattr(node.op, "activation", LINEAR)
 
 
 def _commutes(activation: Activation) -> bool:

@@ -22,6 +22,7 @@ _NORM = 8
 _ITERATIONS = 40
 # A channel that the samples hardly excited keeps this share of the median channel's range.
 _HEADROOM = 0.25
+_MOST_HEADROOM = 3.0
 _WEIGHT_NOISE = 1.0
 _TINY = 1e-300
 
@@ -117,7 +118,8 @@ class NoiseModel:
 
     def activation_term(self, value: Value, group: Group, symmetric: bool) -> Term:
         tensor = self._tensors[value.name]
-        peaks = np.maximum([-tensor.low, tensor.high], 0)
+        first, second = np.maximum([-tensor.lows, tensor.highs], 0).swapaxes(0, 1)
+        peaks = np.maximum(second, first / _MOST_HEADROOM)
         peaks = np.maximum(peaks, _HEADROOM * np.median(peaks, axis=1, keepdims=True))
         if symmetric:
             peaks = peaks.max(0, keepdims=True).repeat(2, 0)

@@ -109,9 +109,9 @@ class _Rewriter:
     def _gated(self, old: Node, x: Value, factors: np.ndarray | None) -> Value:
         """`x * gate(x / factors)`: the product keeps the factors, and the gate never sees them."""
         seen = self._original[old.inputs[0].name]
-        seen = TensorStatistics(seen.low, seen.high, seen.squares, seen.rows)
+        seen = seen.scaled(1)
         inverses = np.ones(()) if factors is None else 1 / factors
-        whole_gate = TensorStatistics(np.zeros(1), np.ones(1), np.ones(1), 1)
+        whole_gate = TensorStatistics(np.zeros((2, 1)), np.ones((2, 1)), np.ones(1), 1)
         gate_name = self._added(old.output, "gate", whole_gate)
         if isinstance(old.op, HardSwish):
             # Slightly over a half, so that 127 steps still reach it.
