@@ -32,7 +32,7 @@ INLINE long compute(int function, long a, long b)
     case LogicalOr: return a || b;
     case LogicalXor: return !a != !b;
     case LogicalNot: return !a;
-    case Abs: return a < 0 ? -(ulong)a : a;
+    case Abs: return abs(a);
     case Negate: return -(ulong)a;
     default: return a;
     }

@@ -1,7 +1,7 @@
 """One device: what its kernels may assume, its programs and its memory."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -84,22 +84,25 @@ class Device:
                 self._programs[key] = cl.Program(self.context, source(file)).build(flags)
         return cl.Kernel(self._programs[key], name)
 
-    def allocate(self, size: int) -> cl.Buffer:
-        self._check_size(size)
-        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(size, 1))
+    def allocate(self, sizes: Sequence[int]) -> list[cl.Buffer]:
+        self._check_sizes(sizes)
+        return [cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(size, 1)) for size in sizes]
 
     def upload(self, array: np.ndarray) -> cl.Buffer:
         if not array.size:
-            return self.allocate(0)
-        self._check_size(array.nbytes)
+            return self.allocate([0])[0]
+        self._check_sizes([array.nbytes])
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
         return cl.Buffer(self.context, flags, hostbuf=as_bytes(np.ascontiguousarray(array)))
 
-    def _check_size(self, size: int) -> None:
-        limit = self.info.handle.max_mem_alloc_size
-        if size > limit:
-            detail = f"the model needs a block of {size >> 20} MiB, and the limit is {limit >> 20}"
-            raise self._out_of_memory(detail)
+    def _check_sizes(self, sizes: Sequence[int]) -> None:
+        """Drivers take memory only when it is first used, and some then end the process."""
+        for what, size, limit in (
+            ("in all", sum(sizes), self.info.memory_bytes),
+            ("in one block", max(sizes), self.info.handle.max_mem_alloc_size),
+        ):
+            if size > limit:
+                raise self._out_of_memory(f"{size >> 20} MiB needed {what}, of {limit >> 20}")
 
     def _out_of_memory(self, detail: str) -> QuantrefError:
         return QuantrefError(

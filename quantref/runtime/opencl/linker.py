@@ -53,14 +53,7 @@ class Program:
         self._places: dict[Value, Place] = {}
         graph = builder.graph
         self.results = [*graph.outputs, *(value for _, value, _ in builder.checks)]
-        # The ends have buffers of their own, which keeps the arena within a device's largest one.
-        for value in map(builder.storage, (*graph.inputs, *self.results)):
-            if value.data is None and value not in self._places:
-                size = value.type.nbytes
-                self._places[value] = Place(builder.device.allocate(size * self.runs), 0, size)
-        self._place_inner_tensors()
-        self.run_bytes = sum({p.buffer: p.buffer.size for p in self._places.values()}.values())
-        self.run_bytes //= self.runs
+        self.run_bytes = self._allocate([*graph.inputs, *self.results]) // self.runs
         self.inputs = [self.place(value) for value in graph.inputs]
         self.checks = builder.checks
         self.fallbacks = list(builder.fallbacks)
@@ -70,15 +63,23 @@ class Program:
             for call in builder.calls
         ]
 
-    def _place_inner_tensors(self) -> None:
+    def _allocate(self, ends: Sequence[Value]) -> int:
+        """Place every activation, and return the bytes that they take.
+
+        The ends have buffers of their own, which keeps the arena within a device's largest one.
+        """
         builder = self._builder
+        own = {v: v.type.nbytes * self.runs for v in map(builder.storage, ends) if v.data is None}
         stored = [map(builder.storage, call.values) for call in builder.calls]
-        inner = [[v for v in each if v.data is None and v not in self._places] for each in stored]
+        inner = [[v for v in each if v.data is None and v not in own] for each in stored]
         sizes = {value: value.type.nbytes * self.runs for values in inner for value in values}
-        offsets, size = plan_arena(inner, sizes)
-        arena = builder.device.allocate(size)
+        offsets, arena_bytes = plan_arena(inner, sizes)
+        arena, *buffers = builder.device.allocate([arena_bytes, *own.values()])
         for value, offset in offsets.items():
             self._places[value] = Place(arena, offset, value.type.nbytes)
+        for value, buffer in zip(own, buffers, strict=True):
+            self._places[value] = Place(buffer, 0, value.type.nbytes)
+        return max(arena_bytes + sum(own.values()), self.runs)
 
     def constant(self, value: Value) -> np.ndarray | None:
         """The elements of a value that is a constant, or a view of one."""
