@@ -20,7 +20,7 @@ start = time.perf_counter()
 {first_result}
 seconds = time.perf_counter() - start
 peak = open("/proc/self/status").read().split("VmHWM:")[1].split()[0]
-print(json.dumps({{"import_seconds": import_seconds, "seconds": seconds, "peak_mb": int(peak) / 1024}}))
+print(json.dumps(dict(import_seconds=import_seconds, seconds=seconds, peak_mb=int(peak) / 1024)))
 """
 
 FIRST_RESULT = {

@@ -8,7 +8,7 @@ from quantref.errors import QuantrefError
 
 cimport numpy as cnp
 from cpython.ref cimport PyObject, Py_INCREF
-from cython.parallel cimport parallel, prange, threadid
+from cython.parallel cimport parallel, threadid
 from libc.stdlib cimport calloc, free
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, nanosleep, timespec
 
@@ -66,6 +66,17 @@ cdef struct Run:
     char more_padding[CACHE_LINE]
 
 
+cdef struct Batch:
+    Run template
+    char** bases  # those of each run in turn
+    Py_ssize_t base_count
+    Py_ssize_t arena_bytes
+    long size
+    long bound  # how many runs have their bases
+    char padding[CACHE_LINE]
+    long taken
+
+
 # OpenMP's threads do not survive a fork, and a child that waits for them hangs.
 cdef bint forked = False
 
@@ -84,12 +95,10 @@ cdef double now() noexcept nogil:
     return time.tv_sec + 1e-9 * time.tv_nsec
 
 
-cdef inline void barrier(Run* run, long awaited) noexcept nogil:
-    """OpenMP's own barrier makes a system call, which costs more than a small layer."""
+cdef inline void wait_for(long* counter, long awaited) noexcept nogil:
     cdef long spins = 0
     cdef timespec nap = timespec(0, 20_000)
-    atomic_add(&run.arrivals, 1, RELEASE)
-    while atomic_load(&run.arrivals, ACQUIRE) < awaited:
+    while atomic_load(counter, ACQUIRE) < awaited:
         spins += 1
         if spins < SPINS_BEFORE_YIELD:
             spin_pause()
@@ -97,6 +106,12 @@ cdef inline void barrier(Run* run, long awaited) noexcept nogil:
             sched_yield()
         else:
             nanosleep(&nap, NULL)
+
+
+cdef inline void barrier(Run* run, long awaited) noexcept nogil:
+    """OpenMP's own barrier makes a system call, which costs more than a small layer."""
+    atomic_add(&run.arrivals, 1, RELEASE)
+    wait_for(&run.arrivals, awaited)
 
 
 cdef inline char* address(const Run* run, const Instruction* instruction, int i) noexcept nogil:
@@ -184,14 +199,15 @@ cdef class Signature:
         for axis in range(self.rank):
             self.shape[axis] = shape[axis]
 
-    cdef bint fits(self, given):
+    cdef bint fits(self, given, bint may_lack_axis):
         if not cnp.PyArray_CheckExact(given):
             return False
         cdef cnp.ndarray array = given
-        if array.ndim != self.rank or not cnp.PyArray_ISCARRAY_RO(array):
+        cdef int lacking = may_lack_axis and array.ndim == self.rank - 1 and self.shape[0] == 1
+        if array.ndim + lacking != self.rank or not cnp.PyArray_ISCARRAY_RO(array):
             return False
-        for axis in range(self.rank):
-            if array.shape[axis] != self.shape[axis]:
+        for axis in range(array.ndim):
+            if array.shape[axis] != self.shape[axis + lacking]:
                 return False
         return array.descr is self.dtype or cnp.PyArray_EquivTypes(array.descr, self.dtype)
 
@@ -263,7 +279,7 @@ cdef class Program:
 
     def run(self, list inputs, double[::1] finish_times=None):
         """The outputs. `finish_times` receives the start, then the end of each instruction."""
-        if not self.accepts(inputs):
+        if not self.accepts(inputs, False):
             raise ValueError("the inputs do not fit this program")
         if finish_times is None:
             return self.run_one(inputs, NULL)
@@ -273,50 +289,80 @@ cdef class Program:
 
     def try_run(self, given):
         """The outputs by name, or None unless `given` is just what the kernels read."""
-        cdef list inputs = self.as_inputs(given)
+        cdef list inputs = self.as_inputs(given, False)
         if inputs is None:
             return None
         return self.named(self.run_one(inputs, NULL))
 
     def run_each(self, list batch):
         """The outputs for each list of inputs. Every thread takes whole runs."""
-        cdef Py_ssize_t item, size = len(batch), base_count = self.base_count()
-        cdef int threads = 1 if forked else min(self.threads, size)
-        if threads < 2:
-            return [self.run(inputs) for inputs in batch]
-        cdef Py_ssize_t share = self.arena_bytes + self.scratch_bytes
-        cdef Py_ssize_t table_bytes = whole_lines(size * base_count * sizeof(char*))
-        cdef cnp.ndarray workspace = self.take_workspace(table_bytes + threads * share)
-        cdef char** bases = <char**>aligned(workspace)
-        cdef char* shares = <char*>bases + table_bytes
-        cdef list errors = [], results = []
-        cdef Run template = self.new_run(errors)
-        for item in range(size):
-            if not self.accepts(batch[item]):
+        for inputs in batch:
+            if not self.accepts(inputs, False):
                 raise ValueError("the inputs do not fit this program")
-            results.append(self.bind(batch[item], bases + item * base_count))
-        for item in prange(size, nogil=True, num_threads=threads, schedule="guided"):
-            run_alone(&template, bases + item * base_count, shares + threadid() * share,
-                      self.arena_bytes)
+        return self.run_batch(batch, False)
+
+    def try_run_each(self, list samples):
+        """`try_run` for each of several samples, which may lack a leading axis of 1."""
+        cdef list batch = [self.as_inputs(sample, True) for sample in samples]
+        for inputs in batch:
+            if inputs is None:
+                return None
+        return self.run_batch(batch, True)
+
+    cdef list run_batch(self, list batch, bint by_name):
+        cdef int threads = 1 if forked else min(self.threads, len(batch))
+        cdef list errors = [], results = []
+        if threads < 2:
+            results = [self.run_one(inputs, NULL) for inputs in batch]
+            return [self.named(outputs) for outputs in results] if by_name else results
+        cdef Batch shared
+        shared.size = len(batch)
+        shared.bound = shared.taken = 0
+        shared.base_count = self.base_count()
+        shared.arena_bytes = self.arena_bytes
+        shared.template = self.new_run(errors)
+        cdef Py_ssize_t share = self.arena_bytes + self.scratch_bytes
+        cdef Py_ssize_t table_bytes = whole_lines(shared.size * shared.base_count * sizeof(char*))
+        cdef cnp.ndarray workspace = self.take_workspace(table_bytes + threads * share)
+        shared.bases = <char**>aligned(workspace)
+        with nogil, parallel(num_threads=threads):
+            if threadid() == 0:
+                self.bind_batch(&shared, batch, results, by_name)
+            take_runs(&shared, <char*>shared.bases + table_bytes + threadid() * share)
         self.workspaces.append(workspace)
         if errors:
             raise errors[0]
         return results
 
-    cdef list as_inputs(self, given):
+    cdef void bind_batch(self, Batch* shared, list batch, list results,
+                         bint by_name) noexcept with gil:
+        """Make the results' objects, while the other threads already fill the first ones."""
+        cdef Py_ssize_t item
+        try:
+            for item in range(shared.size):
+                outputs = self.bind(batch[item], shared.bases + item * shared.base_count)
+                results.append(self.named(outputs) if by_name else outputs)
+                if item % 16 == 0:
+                    atomic_store(&shared.bound, item + 1, RELEASE)
+        except BaseException as error:
+            (<list>shared.template.errors).append(error)
+            atomic_store(&shared.template.stopped, True, RELEASE)
+        atomic_store(&shared.bound, shared.size, RELEASE)
+
+    cdef list as_inputs(self, given, bint may_lack_axis):
         cdef list inputs = [given]
         if type(given) is dict and len(<dict>given) == len(self.inputs):
             inputs = [(<dict>given).get((<Signature>each).name) for each in self.inputs]
-        return inputs if self.accepts(inputs) else None
+        return inputs if self.accepts(inputs, may_lack_axis) else None
 
     cdef dict named(self, list outputs):
         return {(<Signature>self.outputs[i]).name: outputs[i] for i in range(len(outputs))}
 
-    cdef bint accepts(self, list inputs):
+    cdef bint accepts(self, list inputs, bint may_lack_axis):
         if len(inputs) != len(self.inputs):
             return False
         for i in range(len(inputs)):
-            if not (<Signature>self.inputs[i]).fits(inputs[i]):
+            if not (<Signature>self.inputs[i]).fits(inputs[i], may_lack_axis):
                 return False
         return True
 
@@ -379,13 +425,22 @@ cdef class Program:
         return outputs
 
 
-cdef void run_alone(const Run* template, char** bases, char* memory,
-                    Py_ssize_t arena_bytes) noexcept nogil:
-    cdef Run run = template[0]
-    run.bases = bases
-    run.bases[ARENA] = memory
-    run.scratch = memory + arena_bytes
-    execute(&run, 0, 1)
+cdef void take_runs(Batch* batch, char* memory) noexcept nogil:
+    """One thread's part in a batch: a few whole runs at a time, until none is left."""
+    cdef long item, last, count = 1 + batch.size // 128
+    cdef Run run = batch.template
+    run.scratch = memory + batch.arena_bytes
+    while True:
+        last = atomic_add(&batch.taken, count, RELEASE)
+        if last - count >= batch.size:
+            return
+        wait_for(&batch.bound, min(last, batch.size))
+        if atomic_load(&batch.template.stopped, ACQUIRE):
+            return
+        for item in range(last - count, min(last, batch.size)):
+            run.bases = batch.bases + item * batch.base_count
+            run.bases[ARENA] = memory
+            execute(&run, 0, 1)
 
 
 cdef inline Py_ssize_t whole_lines(Py_ssize_t size) noexcept:

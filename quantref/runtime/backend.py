@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,10 @@ class Plan(ABC):
 
     def try_run(self, given: object) -> dict[str, np.ndarray] | None:
         """A shortcut for tiny models: the outputs by name, or None if `given` needs checking."""
+        return None
+
+    def try_run_each(self, samples: list[Any]) -> list[dict[str, np.ndarray]] | None:
+        """The same shortcut for independent samples, which may lack a leading axis of 1."""
         return None
 
     def run_each(self, batch: Sequence[Arrays]) -> list[Arrays]:

@@ -1,8 +1,10 @@
 """Hands independent runs to their plans in batches, so that each core takes whole runs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from time import perf_counter
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
 
 from quantref.runtime.backend import Arrays, Plan
 
@@ -13,6 +15,33 @@ _BATCH_BYTES = 32 << 20
 _MAX_BATCH = 1024
 
 _Label = TypeVar("_Label")
+
+
+def _next_size(seconds: float, arrays: Arrays, threads: int) -> int:
+    """The size of a batch, from the time and the arrays of one run."""
+    nbytes = sum(array.nbytes for array in arrays)
+    fitting = min(_BATCH_SECONDS / (seconds + 1e-9), _BATCH_BYTES / (nbytes + 1), _MAX_BATCH)
+    return max(1, int(fitting) // threads) * threads
+
+
+def run_while_ready(
+    plan: Plan, inputs: Arrays, samples: Sequence[Any], threads: int
+) -> Generator[dict[str, np.ndarray], None, int]:
+    """The outputs of the first samples, while they are just like `inputs`. Returns their count.
+
+    The smallest models run in less time than Python takes to look at a sample.
+    """
+    done, size = 0, threads
+    while batch := list(samples[done : done + size]):
+        start = perf_counter()
+        results = plan.try_run_each(batch)
+        if results is None:
+            break
+        seconds = (perf_counter() - start) / len(batch)
+        size = _next_size(seconds, [*inputs, *results[0].values()], threads)
+        done += len(batch)
+        yield from results
+    return done
 
 
 def run_in_batches(
@@ -30,10 +59,7 @@ def run_in_batches(
             return
         start = perf_counter()
         results = current.run_each(batch)
-        seconds = (perf_counter() - start) / len(batch)
-        nbytes = sum(array.nbytes for array in (*batch[0], *results[0]))
-        fitting = min(_BATCH_SECONDS / (seconds + 1e-9), _BATCH_BYTES / (nbytes + 1), _MAX_BATCH)
-        size = max(1, int(fitting) // threads) * threads
+        size = _next_size((perf_counter() - start) / len(batch), [*batch[0], *results[0]], threads)
         done, labels, batch = labels, [], []
         yield from zip(done, results, strict=True)
 

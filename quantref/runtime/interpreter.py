@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from quantref.arithmetic import Arithmetic, get_arithmetic
 from quantref.errors import require
-from quantref.formats.samples import Repeated, feeds_for
+from quantref.formats.samples import Repeated, Samples, feeds_for
+from quantref.formats.samples.sources import open_source
 from quantref.graph import Graph, Node
 from quantref.ops.step import Step, prepare
 from quantref.passes import optimize_to_run, specialize
 from quantref.passes.qdq import fold_quantization
 from quantref.runtime.backend import Arrays, Backend, Plan, open_backend
-from quantref.runtime.batching import run_in_batches
+from quantref.runtime.batching import run_in_batches, run_while_ready
 from quantref.runtime.inputs import bind_inputs
 from quantref.runtime.planner import Planner
 from quantref.runtime.profile import LayerTime, profile
@@ -75,7 +77,12 @@ class Interpreter:
 
         They are independent: each starts from the present recurrent state, and leaves it alone.
         """
-        jobs = ((feeds, *self._plan(feeds)) for feeds in feeds_for(self.graph, samples))
+        source = open_source(samples, self.graph)
+        if isinstance(source, Samples):
+            for first in islice(feeds_for(self.graph, source), 1):
+                done = yield from run_while_ready(*self._plan(first), source, self.threads)
+                source = source[done:]
+        jobs = ((feeds, *self._plan(feeds)) for feeds in feeds_for(self.graph, source))
         for feeds, results in run_in_batches(jobs, self.threads):
             if isinstance(feeds, Repeated):
                 results = [result[:1] if result.ndim else result for result in results]

@@ -34,6 +34,7 @@ class CpuPlan(Plan):
         self._nodes = [call.node for call in builder.calls]
         self.fallbacks = list(builder.fallbacks)
         self.try_run = self._program.try_run  # type: ignore[method-assign]
+        self.try_run_each = self._program.try_run_each  # type: ignore[method-assign]
 
     def run(self, inputs: Arrays) -> Arrays:
         return self._program.run(inputs)
