@@ -27,7 +27,12 @@ if TYPE_CHECKING:
     from quantref.analysis.comparison import ErrorReport, MismatchReport, compare
     from quantref.analysis.golden import dump
     from quantref.analysis.statistics import Statistics
-    from quantref.quantization import calibrate, quantize_model, quantize_with_report
+    from quantref.quantization import (
+        QuantizationWarning,
+        calibrate,
+        quantize_model,
+        quantize_with_report,
+    )
 
 # Imported on first use, so that a program that only runs models starts sooner.
 _LAZY = {
@@ -35,7 +40,7 @@ _LAZY = {
     "analysis.comparison": ["ErrorReport", "MismatchReport", "compare"],
     "analysis.golden": ["dump"],
     "analysis.statistics": ["Statistics"],
-    "quantization": ["calibrate", "quantize_model", "quantize_with_report"],
+    "quantization": ["QuantizationWarning", "calibrate", "quantize_model", "quantize_with_report"],
 }
 
 __all__ = [
@@ -48,6 +53,7 @@ __all__ = [
     "MismatchReport",
     "Preprocessing",
     "QuantParams",
+    "QuantizationWarning",
     "Quantizing",
     "QuantrefError",
     "Rounding",

@@ -10,9 +10,8 @@ from quantref.analysis.comparison import ErrorReport, MismatchReport
 from quantref.analysis.text import counted
 from quantref.cli import options
 from quantref.cli.console import describe_run, progress_bar, say
-from quantref.cli.options import Data, Engine
+from quantref.cli.options import Data, Engine, Loader
 from quantref.errors import require
-from quantref.formats import load
 from quantref.formats.files import write_text
 from quantref.formats.models import FORMATS
 from quantref.formats.samples import feeds_for
@@ -48,7 +47,7 @@ from quantref.runtime import Interpreter
 @click.option(
     "--max-steps", type=float, metavar="N", help="Fail if one model's values differ more."
 )
-@options.signature_option
+@options.loading_options
 def compare(
     a: Path,
     b: Path | None,
@@ -63,7 +62,7 @@ def compare(
     min_snr: float | None,
     min_agreement: float | None,
     max_steps: float | None,
-    signature: str | None,
+    loader: Loader,
 ) -> None:
     """Find the layer where B departs from A, and why.
 
@@ -72,15 +71,14 @@ def compare(
     """
     options.check_outputs([json_path, html_path], [a, b, *data.sources])
     require(b or arithmetic_b or backend_b, "give B, --arithmetic-b or --backend-b")
-    graph = load(a, signature)
     other: Interpreter | Path
     if b is not None and (b.is_dir() or b.suffix.lower()[1:] not in FORMATS):
         require(not (arithmetic_b or backend_b), "a device's tensors have no arithmetic or backend")
-        first, other = engine.open(graph), b
+        first, other = engine.open(loader.load(a)), b
     else:
-        engines = _engines(engine, arithmetic_b, backend_b)
-        first = engines[0].open(graph)
-        other = engines[1].open(graph if b is None else load(b, signature))
+        graphs = (loader.load(a),) * 2 if b is None else loader.load_pair(a, b)
+        first, other = map(Engine.open, _engines(engine, arithmetic_b, backend_b), graphs)
+    graph = first.graph
     is_twin = isinstance(other, Interpreter) and not comparison.is_same_model(graph, other.graph)
     if is_twin:
         require(max_steps is None, "--max-steps is for one model in two places: use --min-snr")
@@ -152,7 +150,7 @@ def _failures(
 )
 @click.option("--sample", type=click.IntRange(min=0), default=0, metavar="I", help="By default 0.")
 @options.arithmetic_option
-@options.signature_option
+@options.loading_options
 def dump(
     model: Path,
     data: Data,
@@ -160,11 +158,11 @@ def dump(
     file_format: str,
     sample: int,
     arithmetic: str | None,
-    signature: str | None,
+    loader: Loader,
 ) -> None:
     """Write one sample's golden vectors: each layer's tensors, accumulators and numbers."""
     options.check_outputs([output], [model, *data.sources])
-    graph = load(model, signature)
+    graph = loader.load(model)
     samples, _ = data.load(graph)
     require(sample < len(samples), f"there is no sample {sample}: there are {len(samples)}")
     chosen = samples.take([sample])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ import numpy as np
 from quantref.analysis.accuracy import class_count, scored_output
 from quantref.arithmetic import PRESETS
 from quantref.errors import QuantrefError, require
+from quantref.formats.models import format_of, load
 from quantref.formats.samples import (
     PREPROCESSINGS,
     Preprocessing,
@@ -35,7 +36,6 @@ BACKEND = click.Choice(["cpu", "numpy", "opencl"])
 ARITHMETIC = click.Choice(list(PRESETS))
 
 model_argument = click.argument("model", type=PATH)
-signature_option = click.option("--signature", help="The TFLite signature to load.")
 
 
 def numbers(text: str) -> float | tuple[float, ...]:
@@ -79,6 +79,44 @@ def _group(kind: type, keyword: str, *options: Command) -> Command:
 
 
 @dataclass(frozen=True)
+class Loader:
+    """What a model's file leaves to its reader."""
+
+    signature: str | None
+    shapes: Sequence[tuple[str, tuple[int | str, ...]]]
+
+    def load(self, path: Path) -> Graph:
+        return load(path, self.signature, dict(self.shapes) or None)
+
+    def load_pair(self, first: Path, second: Path) -> tuple[Graph, Graph]:
+        """Of two formats, each takes the option that is meant for it."""
+        if format_of(first) == format_of(second):
+            return self.load(first), self.load(second)
+        loaders = {"onnx": replace(self, signature=None), "tflite": replace(self, shapes=())}
+        return loaders[format_of(first)].load(first), loaders[format_of(second)].load(second)
+
+
+def _input_shape(text: str) -> tuple[str, tuple[int | str, ...]]:
+    name, lengths = assignment(text)
+    return name, tuple(int(each) if each.isdecimal() else each for each in lengths.split(","))
+
+
+loading_options = _group(
+    Loader,
+    "loader",
+    click.option("--signature", help="The TFLite signature to load."),
+    click.option(
+        "--shape",
+        "shapes",
+        type=_input_shape,
+        multiple=True,
+        metavar="NAME=N,C,H,W",
+        help="An ONNX input's shape, if the file leaves it open.",
+    ),
+)
+
+
+@dataclass(frozen=True)
 class Engine:
     """Where and how a model runs."""
 
@@ -99,7 +137,7 @@ def _device(text: str) -> int | str:
 
 
 _BACKEND_OPTIONS = (
-    click.option("--backend", type=BACKEND, default="cpu", show_default=True),
+    click.option("--backend", type=BACKEND, default="cpu", help="By default cpu."),
     click.option("--threads", type=COUNT, metavar="N", help="By default, all available cores."),
     click.option("--device", type=_device, metavar="D", help="An OpenCL device's number or name."),
 )

@@ -10,9 +10,9 @@ import click
 from quantref.analysis.text import counted
 from quantref.cli import options
 from quantref.cli.console import progress_bar, say
-from quantref.cli.options import Data, Engine
+from quantref.cli.options import Data, Engine, Loader
 from quantref.errors import require
-from quantref.formats import load, save
+from quantref.formats import save
 from quantref.formats.models import FORMATS, format_of
 
 
@@ -31,15 +31,15 @@ def _switch(name: str, help: str) -> options.Command:
 @click.option("-o", "--output", type=options.PATH, required=True, help="The statistics file.")
 @click.option("--target", type=click.Choice(FORMATS), help="By default, the model's own format.")
 @options.backend_options
-@options.signature_option
+@options.loading_options
 def calibrate(
-    model: Path, data: Data, output: Path, target: str | None, engine: Engine, signature: str | None
+    model: Path, data: Data, output: Path, target: str | None, engine: Engine, loader: Loader
 ) -> None:
     """Collect a float model's activation statistics, for `quantize` to reuse."""
     from quantref import quantization
 
     options.check_outputs([output], [model, *data.sources])
-    graph = load(model, signature)
+    graph = loader.load(model)
     samples, _ = data.load(graph)
     with progress_bar() as progress:
         statistics = quantization.calibrate(
@@ -92,7 +92,7 @@ def calibrate(
 @_choice("--raise-to", "float32 int16", "The type that --max-drop raises layers to.")
 @click.option("--time-budget", type=float, metavar="SECONDS", help="For --max-drop.")
 @options.backend_options
-@options.signature_option
+@options.loading_options
 def quantize(
     model: Path,
     output: Path,
@@ -101,7 +101,7 @@ def quantize(
     validation: Path | None,
     overrides: list[tuple[str, str]],
     engine: Engine,
-    signature: str | None,
+    loader: Loader,
     **choices: Any,
 ) -> None:
     """Quantize a float model, and measure the result against it."""
@@ -111,7 +111,7 @@ def quantize(
     options.check_outputs([output], [model, validation, *statistics, *data.sources])
     keywords = {name: choice for name, choice in choices.items() if choice is not None}
     keywords |= {"target": format_of(output), "overrides": dict(overrides), **engine.keywords()}
-    graph = load(model, signature)
+    graph = loader.load(model)
     if validation is not None:
         held_out = replace(data, path=validation, limit=None)
         keywords["validation"], keywords["labels"] = held_out.load(graph)

@@ -17,9 +17,8 @@ from quantref.arithmetic import dequantize
 from quantref.arithmetic.dtypes import integer_range, is_float
 from quantref.cli import options
 from quantref.cli.console import describe_run, progress_bar, say
-from quantref.cli.options import Data, Engine
+from quantref.cli.options import Data, Engine, Loader
 from quantref.errors import require
-from quantref.formats import load
 from quantref.formats.arrays import stack_writer
 from quantref.formats.samples import Feeds, feeds_for
 from quantref.graph import Graph, Value
@@ -32,10 +31,10 @@ _SHOWN_SAMPLES = 10
 @options.model_argument
 @click.option("--summary", is_flag=True, help="Leave out the graph itself.")
 @options.arithmetic_option
-@options.signature_option
-def inspect(model: Path, summary: bool, arithmetic: str | None, signature: str | None) -> None:
+@options.loading_options
+def inspect(model: Path, summary: bool, arithmetic: str | None, loader: Loader) -> None:
     """Print a model's graph, types and quantization."""
-    graph = load(model, signature)
+    graph = loader.load(model)
     if not summary:
         say(f"{graph}\n")
     for role, values in (("Input", graph.inputs), ("Output", graph.outputs)):
@@ -57,13 +56,13 @@ def inspect(model: Path, summary: bool, arithmetic: str | None, signature: str |
 @click.option("-o", "--output", type=options.PATH, help="Save all outputs: .npz, or .npy for one.")
 @click.option("--trace", is_flag=True, help="Take every activation as an output.")
 @options.engine_options
-@options.signature_option
+@options.loading_options
 def run(
-    model: Path, data: Data, output: Path | None, trace: bool, engine: Engine, signature: str | None
+    model: Path, data: Data, output: Path | None, trace: bool, engine: Engine, loader: Loader
 ) -> None:
     """Run a model on samples: print, save or score its outputs."""
     options.check_outputs([output], [model, *data.sources])
-    graph = load(model, signature)
+    graph = loader.load(model)
     samples, labels = data.load(graph)
     scorer = None if labels is None else Scorer(scored_output(graph, data.scores), labels)
     if trace:
@@ -121,7 +120,7 @@ def _summary(value: Value, array: np.ndarray) -> str:
 )
 @options.data_options
 @options.engine_options
-@options.signature_option
+@options.loading_options
 def bench(
     model: Path,
     layers: bool,
@@ -129,11 +128,11 @@ def bench(
     dims: list[tuple[str, str]],
     data: Data,
     engine: Engine,
-    signature: str | None,
+    loader: Loader,
 ) -> None:
     """Time a model, on its first sample or on random input."""
     start = perf_counter()
-    graph = load(model, signature)
+    graph = loader.load(model)
     if data.path is None:
         feeds = _made_up_feeds(graph, dict(dims))
     else:

@@ -2,15 +2,18 @@
 
 import json
 import re
+import runpy
 import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import quantref as qr
 from quantref import ops
+from quantref.cli import main
 from tests.support import digits
 from tests.support.command import quantref
 from tests.support.shared import shared_path
@@ -118,6 +121,7 @@ def test_bench_asks_for_free_dimensions():
     assert "--dim 'length=N'" in quantref("bench", "free.onnx", status=2).stderr
     result = quantref("bench", "free.onnx", "--dim", "length=7", "--layers", "--seconds", 0)
     assert " 1x7 " in result.stdout
+    assert "float32[n, 5]" in quantref("inspect", "free.onnx", "--shape", "x=n,5").stdout
 
 
 @pytest.mark.parametrize(
@@ -174,6 +178,21 @@ def test_a_user_s_error_gives_one_message_and_changes_no_file(folder, arguments,
     assert result.stderr.count("Error: ") == 1
     assert message in result.stderr.splitlines()[-1]
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_devices_lists_them_or_says_what_to_install():
+    result = CliRunner().invoke(main, ["devices"], catch_exceptions=False)
+    expected = r"0: .+ GiB" if result.exit_code == 0 else "Error: .*install"
+    assert re.match(expected, result.output)
+
+
+def test_the_quick_start_prints_float_against_int8(capsys):
+    runpy.run_path(digits.EXAMPLES / "quickstart.py", run_name="__main__")
+    rows = re.findall(r"(\w+) +([\d.]+)% +([\d.]+) kB +[\d.]+ us", capsys.readouterr().out)
+    (before, before_size), (after, after_size) = (map(float, row[1:]) for row in rows)
+    assert [row[0] for row in rows] == ["float32", "int8"]
+    assert after > before - 1 > 97
+    assert after_size < before_size / 2.5
 
 
 def test_a_custom_operator_is_refused():
