@@ -33,6 +33,7 @@ class InstructionSet:
             normalization,
             reduction,
             resize,
+            sequence,
         )
 
     def __getattr__(self, module: str) -> Any:

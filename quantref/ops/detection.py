@@ -59,10 +59,12 @@ class DetectBoxes(Operator):
     def compute(
         self, encodings: np.ndarray, scores: np.ndarray, anchors: np.ndarray
     ) -> tuple[np.ndarray, ...]:
-        corners = self._decode(encodings[0, :, :4], anchors)
+        # With a column for each coordinate, NumPy's inner loops run over the boxes.
+        corners = self._decode(*map(np.asfortranarray, (encodings[0, :, :4], anchors)))
         scores = scores[0, :, -self.classes :]
         if self.per_class is None:
-            _, boxes = self._suppress(corners, scores.max(1)[None], self.max_detections)
+            bests = scores[np.arange(len(scores)), scores.argmax(1)]  # faster than max
+            _, boxes = self._suppress(corners, bests[None], self.max_detections)
             kinds = np.argsort(-scores[boxes], kind="stable")[:, : self.classes_per_box]
             stride = self.classes_per_box
         else:
@@ -83,12 +85,13 @@ class DetectBoxes(Operator):
 
     def _suppress(self, corners: np.ndarray, scores: np.ndarray, most: int) -> np.ndarray:
         """The row and the box of each detection. A row of `scores` has `most` at most."""
-        left = np.where(scores >= np.float32(self.min_score), scores, -np.inf)
+        left = np.fmax(scores, -np.inf, order="C")  # a copy in which NaN never wins
         lows, highs = corners[:, :2], corners[:, 2:]
         bests = left.max(1, initial=-np.inf)
+        lowest = np.float32(max(self.min_score, float(np.finfo(np.float32).min)))
         counts = np.zeros(len(left), int)
         found: list[tuple[int, int]] = []
-        while len(found) < self.max_detections and bests.max() > -np.inf:
+        while len(found) < self.max_detections and bests.max() >= lowest:
             row = int(bests.argmax())
             box = int(left[row].argmax())
             found.append((row, box))

@@ -102,3 +102,25 @@ def test_float16_weights_stay_small_in_the_file(backend):
     assert_same_tensors(
         qr.Interpreter(read(file), backend).run(feeds), run_litert(file, feeds), 1e-5
     )
+
+
+@pytest.mark.parametrize("asymmetric", [False, True])
+@pytest.mark.parametrize("length", [1, 3, 16, 63, 64, 65, 200])
+def test_rows_of_any_length_and_sign_quantize_as_defined(length, asymmetric):
+    rows = np.random.default_rng(length).standard_normal((4, length), np.float32)
+    rows[1], rows[2], rows[3] = np.abs(rows[1]), -np.abs(rows[2]), 0
+    x = ops.variable("x", rows.shape)
+    graph = qr.Graph([x], ops.quantize_rows(x, asymmetric=asymmetric))
+    assert_matches_definition(graph, rows, tolerance=0)
+
+
+@each_backend
+@pytest.mark.parametrize("fault", [np.nan, np.inf])
+@pytest.mark.parametrize("layer", ["dense", "dense-asymmetric"])
+def test_a_row_that_is_not_finite_shows_in_its_own_results(layer, fault, backend):
+    operation = hybrid_layer(layer, True)
+    [x] = operation.feeds.values()
+    x.flat[5] = fault
+    [y] = qr.Interpreter(read(operation.file()), backend).run(x).values()
+    assert not np.isfinite(y[0]).any()
+    assert np.isfinite(y[1:]).all()
