@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy
 from Cython import Tempita
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, LinkError
 
@@ -126,4 +126,9 @@ class BuildKernels(build_ext):
         return True
 
 
-setup(ext_modules=extensions(), cmdclass={"build_ext": BuildKernels})
+setup(
+    packages=[*find_packages(include=["quantref*"]), "quantref._cl"],
+    package_dir={"quantref._cl": "opencl"},
+    ext_modules=extensions(),
+    cmdclass={"build_ext": BuildKernels},
+)

@@ -10,17 +10,6 @@ KERNEL copy_strided(INPUT(x), OUTPUT(y), Walk walk, int size)
     copy_element(BYTES(x), places.x, BYTES(y), places.y, size);
 }
 
-// Each output element has a place in `x`, or the complement of one in `other`.
-KERNEL copy_listed(INPUT(x), INPUT(other), const global int *restrict places, OUTPUT(y), uint count,
-                   int size)
-{
-    const uint index = get_global_id(0);
-    if (index >= count) return;
-    const int place = places[index];
-    if (place < 0) copy_element(BYTES(other), ~place, BYTES(y), index, size);
-    else copy_element(BYTES(x), place, BYTES(y), index, size);
-}
-
 // The walk gives the start of a row of `x` and the place of an index. An index out of range reads
 // an end of the row here, and the host reports it.
 KERNEL gather(INPUT(x), INPUT(indices), OUTPUT(y), Walk walk, int size, int dtype, int length,

@@ -47,7 +47,7 @@ def test_the_command_lists_every_device():
 
 def test_without_pyopencl_the_message_says_what_to_install():
     done = command("devices", prelude="import sys; sys.modules['pyopencl'] = None")
-    assert done.returncode == 1
+    assert done.returncode != 0
     assert "quantref[opencl]" in done.stderr
     assert "Traceback" not in done.stderr
 

@@ -1,6 +1,5 @@
 """The structs that several kernels take, as in tensors.cl, window.cl and rows.cl."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -109,11 +108,9 @@ class Rows(NamedTuple):
         return -(-self.number * self.team // traits.group)
 
 
-def rows_along(dims: Sequence[int], axes: Sequence[int], traits: Traits, runs: int) -> Rows:
-    """The rows of a tensor along neighbouring axes, in increasing order."""
-    length = math.prod(dims[axis] for axis in axes)
-    inner = math.prod(dims[axes[-1] + 1 :]) if axes else 1
-    count = math.prod(dims) // length
+def rows_of(kind: TensorType, traits: Traits, runs: int) -> Rows:
+    outer, length, inner = kind.dims
+    count = outer * inner
     # Neighbouring items should read neighbouring elements, unless that leaves the device idle.
     wanted = max(32 if inner == 1 else 1, 2 * traits.compute_units * traits.group // (count * runs))
     team = max(1, min(wanted, length // 4, traits.group))

@@ -1,12 +1,12 @@
 """The `Walk` of walk.cl: strides of up to three operands over one index space."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from quantref.graph import TensorType
+from quantref.runtime.lowering.strides import Axis, broadcast_strides, merged
 
 MAX_RANK = 6
 _OPERANDS = 3
@@ -45,30 +45,12 @@ class Walk:
         return self.size, *table.ravel().tolist()
 
 
-def walk(
-    dims: Sequence[int], strides: Sequence[Sequence[int]], firsts: Sequence[int] | None = None
-) -> Walk:
-    """`strides` has each operand's, for every axis. Axes merge where all operands allow it."""
-    lengths: list[int] = []
-    merged: list[np.ndarray] = []
-    for length, steps in zip(reversed(dims), np.array(strides, np.int64).T[::-1], strict=True):
-        if merged and (steps == merged[-1] * lengths[-1]).all():
-            lengths[-1] *= length
-        elif length > 1:
-            lengths.append(length)
-            merged.append(steps)
-    starts = np.array(firsts or [0] * len(strides))
-    return Walk(tuple(lengths or [1]), np.array(merged or [np.ones_like(starts)]), starts)
+def walk(axes: Iterable[Axis], firsts: Sequence[int] = (0, 0)) -> Walk:
+    """`axes` go from the outermost, with a stride for each of the operands that `firsts` has."""
+    table = np.array(merged(axes)[::-1] or [[1] * (1 + len(firsts))], np.int64)
+    return Walk(tuple(table[:, 0].tolist()), table[:, 1:], np.array(firsts))
 
 
-def dense_strides(dims: Sequence[int]) -> list[int]:
-    return [math.prod(dims[axis + 1 :]) for axis in range(len(dims))]
-
-
-def broadcast_strides(dims: Sequence[int], rank: int) -> list[int]:
-    padded = (1,) * (rank - len(dims)) + tuple(dims)
-    return [step * (length > 1) for length, step in zip(padded, dense_strides(padded), strict=True)]
-
-
-def broadcasting(y: TensorType, *operands: TensorType) -> Walk:
-    return walk(y.dims, [broadcast_strides(kind.dims, y.rank) for kind in operands])
+def broadcasting(shape: Sequence[int], *operands: Sequence[int]) -> Walk:
+    strides = (broadcast_strides(dims, shape) for dims in operands)
+    return walk(zip(shape, *strides, strict=True), [0] * len(operands))

@@ -5,32 +5,32 @@ from dataclasses import astuple
 import numpy as np
 
 from quantref.arithmetic import QuantParams
-from quantref.arithmetic.dtypes import is_byte, is_float
-from quantref.graph import Node, TensorType, Value
+from quantref.arithmetic.dtypes import is_float
+from quantref.graph import TensorType, Value
 from quantref.ops.activation import LINEAR
 from quantref.ops.binary import Binary
 from quantref.ops.formulas import Numbers, Real, Table
 from quantref.ops.formulas.base import is_quantized
-from quantref.ops.formulas.table import WideTable, every_code
+from quantref.ops.formulas.table import WideTable
 from quantref.ops.step import Step
 from quantref.ops.unary import Activate, Cast, Dequantize, Quantize, Unary
+from quantref.runtime.lowering.tables import pair_table, wide_table
 from quantref.runtime.opencl import structs
 from quantref.runtime.opencl.builder import Builder, lowers
 from quantref.runtime.opencl.sources import enum
-from quantref.runtime.opencl.walk import broadcast_strides, broadcasting, walk
+from quantref.runtime.opencl.walk import Walk, broadcasting
 
 # From this many elements on, an operator gets a program of its own.
 _SPECIALIZED_SIZE = 1 << 16
 
 
-def _has_one_scale(node: Node) -> bool:
-    quants = (value.type.quant for value in (*node.inputs, node.output))
-    return all(quant is None or quant.axis is None for quant in quants)
+def _places(y: Value, *operands: Value) -> Walk:
+    return broadcasting(y.type.dims, *(value.type.dims for value in operands))
 
 
 def _look_up_words(builder: Builder, inputs: list[Value], table: np.ndarray, y: Value) -> bool:
     kinds = [value.type for value in inputs]
-    words = broadcasting(y.type, *kinds).widened(4, [kind.size for kind in kinds])
+    words = _places(y, *inputs).widened(4, [kind.size for kind in kinds])
     if words is None or table.itemsize != 1 or kinds[0].dtype.itemsize != 1:
         return False
     arguments = (inputs[0], inputs[-1], table, y, words.struct, len(inputs) > 1)
@@ -56,25 +56,21 @@ def lower_table(builder: Builder, step: Step) -> bool:
 
 
 @lowers(Numbers, Unary)
-def tabulate_codes(builder: Builder, step: Step) -> bool:
+def tabulate_wide_codes(builder: Builder, step: Step) -> bool:
     x = step.node.inputs[0]
-    if not (structs.is_code(x.type) and _has_one_scale(step.node)):
-        return False
-    [table] = step.evaluate(every_code(x.type.dtype).astype(x.type.dtype))
-    look_up(builder, x, table, step.node.output)
-    return True
+    table = wide_table(step)
+    if table is not None:
+        look_up(builder, x, table, step.node.output)
+    return table is not None
 
 
 @lowers(Numbers, Binary)
 def tabulate_pairs(builder: Builder, step: Step) -> bool:
     """Whatever the formula, two bytes have only 65,536 results."""
     (a, b), y = step.node.inputs, step.node.output
-    places = broadcasting(y.type, a.type, b.type)
-    is_narrow = is_byte(a.type.dtype) and is_byte(b.type.dtype)
-    if not (is_narrow and _has_one_scale(step.node) and places.fits):
+    places = _places(y, a, b)
+    if not places.fits or (table := pair_table(step)) is None:
         return False
-    codes = np.arange(256, dtype=np.uint8)
-    [table] = step.evaluate(codes.view(a.type.dtype)[:, None], codes.view(b.type.dtype))
     if not _look_up_words(builder, [a, b], table, y):
         arguments = (a, b, table, y, places.struct, table.itemsize)
         builder.launch("lookup.look_up_pairs", places.size, *arguments)
@@ -87,7 +83,7 @@ def map_reals(builder: Builder, step: Step) -> bool:
     assert isinstance(step.numbers, Real)
     functions = enum("real_functions", "Function")
     a, b, y = node.inputs[0], node.inputs[-1], node.output
-    places = broadcasting(y.type, a.type, b.type)
+    places = _places(y, a, b)
     if op.name not in functions or not places.fits or not structs.has_dtype(a.type, b.type, y.type):
         return False
     function = functions[op.name]
@@ -118,7 +114,7 @@ def map_integers(builder: Builder, step: Step) -> bool:
     node, op = step.node, step.node.op
     function = enum("integer_functions", "Function").get(op.name)
     a, b, y = node.inputs[0], node.inputs[-1], node.output
-    places = broadcasting(y.type, a.type, b.type)
+    places = _places(y, a, b)
     if function is None or is_quantized(node) or getattr(op, "activation", LINEAR) != LINEAR:
         return False
     kinds = (a.type, y.type)
@@ -129,28 +125,28 @@ def map_integers(builder: Builder, step: Step) -> bool:
     return True
 
 
-def _channel_types(kind: TensorType) -> tuple[list[TensorType], list[int]]:
-    """A scalar type for each scale, and the strides by which the elements go through them."""
+def _channel_types(kind: TensorType) -> tuple[list[TensorType], tuple[int, ...]]:
+    """A scalar type for each scale, and the shape in which they broadcast."""
     quant = kind.quant
     if quant is None or quant.axis is None:
-        return [kind.with_shape(())], [0] * kind.rank
+        return [kind.with_shape(())], ()
     pairs = zip(quant.scale, quant.zero_point, strict=True)
     kinds = [TensorType((), quant=QuantParams(*pair, quant.dtype)) for pair in pairs]
-    return kinds, broadcast_strides(quant.along(kind.dims)[0].shape, kind.rank)
+    return kinds, quant.along(kind.dims)[0].shape
 
 
 @lowers(Real, Quantize, Dequantize)
 def convert_channels(builder: Builder, step: Step) -> bool:
     assert isinstance(step.numbers, Real)
     [x], y = step.node.inputs, step.node.output
-    (sources, x_strides), (targets, y_strides) = _channel_types(x.type), _channel_types(y.type)
+    (sources, x_shape), (targets, y_shape) = _channel_types(x.type), _channel_types(y.type)
     if not (
         structs.loads_reals(*sources) and structs.stores_reals(targets[0], builder.traits, True)
     ):
         return False
     x_codecs = structs.table(map(structs.reading, sources))
     y_codecs = structs.table(structs.writing(kind, step.numbers.quantizing) for kind in targets)
-    places = walk(y.type.dims, [x_strides, y_strides])
+    places = broadcasting(y.type.dims, x_shape, y_shape)
     arguments = (x, x_codecs, y_codecs, y, places.struct)
     builder.launch("conversion.convert_channels", places.size, *arguments)
     return True

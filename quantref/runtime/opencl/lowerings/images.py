@@ -14,6 +14,7 @@ from quantref.ops.formulas.resize import Bilinear
 from quantref.ops.pooling import AveragePool2D, L2Pool2D, MaxPool2D, Pool2D
 from quantref.ops.resize import Resize2D
 from quantref.ops.step import Step
+from quantref.runtime.lowering.axes import window_divisors
 from quantref.runtime.opencl import structs
 from quantref.runtime.opencl.builder import Argument, Builder, lowers
 from quantref.runtime.opencl.sources import enum
@@ -24,7 +25,7 @@ def _pooling_arguments(node: Node) -> list[Argument]:
     op, [x], y = node.op, node.inputs, node.output
     assert isinstance(op, Pool2D)
     average = op if isinstance(op, AveragePool2D) else AveragePool2D(op.window)
-    counts = np.ones(1) if isinstance(op, MaxPool2D) else average.counts(*x.type.dims[1:3])
+    counts = np.ones(1) if isinstance(op, MaxPool2D) else window_divisors(average, x.type.dims[1:3])
     window = structs.window_struct(x.type.dims, y.type.dims[1:3], op.window)
     return [x, counts.astype(np.int32), y, window, enum("pooling", "Pooling")[op.name]]
 

@@ -3,22 +3,28 @@
 import math
 from functools import partial
 
-import numpy as np
-
-from quantref.graph import TensorType, Value, constant
-from quantref.ops.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
-from quantref.ops.formulas import Copy
+from quantref.graph import Node, TensorType, Value
+from quantref.ops.blocks import BatchToSpace, SpaceToBatch
+from quantref.ops.formulas import Copy, Real
 from quantref.ops.formulas.base import OnCodes
 from quantref.ops.formulas.concatenation import OperandTables
-from quantref.ops.indexing import Gather, GatherElements, GatherND, Select, Slice, checked_indices
-from quantref.ops.movement import BroadcastTo, Concatenate, Split, Tile, Transpose
+from quantref.ops.indexing import Gather, Select, Slice, checked_indices
+from quantref.ops.movement import Concatenate, Transpose, View
 from quantref.ops.padding import Pad
 from quantref.ops.resize import Resize2D
 from quantref.ops.step import Step
+from quantref.ops.unary import Dequantize
+from quantref.runtime.lowering import compositions
+from quantref.runtime.lowering.regions import regions_of
 from quantref.runtime.opencl import structs
 from quantref.runtime.opencl.builder import Builder, lowers
 from quantref.runtime.opencl.lowerings.elementwise import look_up
-from quantref.runtime.opencl.walk import Walk, broadcasting, dense_strides, walk
+from quantref.runtime.opencl.walk import Walk, broadcasting, walk
+
+lowers(Copy, Pad)(compositions.pad_by_gathering)
+lowers(Copy, Resize2D)(compositions.resize_by_gathering)
+lowers(Copy, SpaceToBatch)(compositions.space_to_batch)
+lowers(Copy, BatchToSpace)(compositions.batch_to_space)
 
 _WIDEST_BYTES = 16
 
@@ -38,64 +44,39 @@ def _copy(builder: Builder, x: Value, y: Value, places: Walk) -> None:
     builder.launch("movement.copy_strided", places.size, x, y, places.struct, size)
 
 
-def _inside(part: TensorType, whole: TensorType, corner: list[int]) -> Walk:
-    """From a whole tensor into the box of a larger one that starts at `corner`."""
-    strides = dense_strides(whole.dims)
-    return walk(part.dims, [dense_strides(part.dims), strides], [0, int(np.dot(corner, strides))])
-
-
-@lowers(Copy, Transpose, Slice, Split, BroadcastTo)
-def copy_views(builder: Builder, step: Step) -> bool:
-    """The definitions of these return views, whose strides say what to copy."""
-    [x], outputs = step.node.inputs, step.node.outputs
-    stand_in = np.empty(x.type.dims or 1, np.uint8)
-    views = (
-        step.node.op.compute(stand_in)
-        if x.type.rank
-        else np.broadcast_to(stand_in, outputs[0].type.size)
-    )
-    walks = [
-        walk(
-            view.shape,
-            [view.strides, dense_strides(view.shape)],
-            [view.ctypes.data - stand_in.ctypes.data, 0],
-        )
-        for view in (views if isinstance(views, tuple) else [views])
-    ]
-    if not all(places.fits for places in walks):
-        return False
-    for y, places in zip(outputs, walks, strict=True):
-        _copy(builder, x, y, places)
-    return True
-
-
-@lowers(Copy, Concatenate)
+@lowers(Copy)
 @lowers(OnCodes, Concatenate)
-@lowers(OperandTables, Concatenate)
-def concatenate(builder: Builder, step: Step) -> bool:
-    node, y = step.node, step.node.output
-    assert isinstance(node.op, Concatenate)
-    corner = [0] * y.type.rank
-    for index, part in enumerate(node.inputs):
-        source = part
-        if isinstance(step.numbers, OperandTables):
-            source = Value("", part.type)
-            look_up(builder, part, step.numbers.tables[index], source)
-        _copy(builder, source, y, _inside(part.type, y.type, corner))
-        corner[node.op.axis] += part.type.dims[node.op.axis]
+def copy_regions(builder: Builder, step: Step) -> bool:
+    regions = regions_of(step.node) or []
+    walks = [walk(each.axes, (each.source_offset, each.target_offset)) for each in regions]
+    if not (walks and all(places.fits for places in walks)):
+        return False
+    for region, places in zip(regions, walks, strict=True):
+        _copy(builder, region.source, region.target, places)
     return True
 
 
-@lowers(Copy, Pad)
-def pad_with_constant(builder: Builder, step: Step) -> bool:
-    op, (x, *fill), y = step.node.op, step.node.inputs, step.node.output
-    assert isinstance(op, Pad)
-    places = _inside(x.type, y.type, [before for before, _ in op.pads])
-    if op.mode != "constant" or np.min(op.pads, initial=0) < 0 or not places.fits:
+@lowers(OperandTables)
+def concatenate_tables(builder: Builder, step: Step) -> bool:
+    node = step.node
+    assert isinstance(step.numbers, OperandTables)
+    parts = [Value("", TensorType(x.type.shape, x.type.dtype)) for x in node.inputs]
+    for x, table, part in zip(node.inputs, step.numbers.tables, parts, strict=True):
+        look_up(builder, x, table, part)
+    builder.alias(node.output, builder.compute(node.op, *parts))
+    return True
+
+
+@lowers(Real, Concatenate, Gather, Pad, Select, Slice, Transpose, View)
+def move_reals(builder: Builder, step: Step) -> bool:
+    """Between unequal quantizations, the elements move as float32."""
+    node, y = step.node, step.node.output
+    if not structs.stores_reals(y.type, builder.traits, is_exact=True):
         return False
-    source = fill[0] if fill else constant(np.zeros((), y.type.dtype))
-    _copy(builder, source, y, walk([y.type.size], [[0], [1]]))
-    _copy(builder, x, y, places)
+    reals = (builder.compute(Dequantize(), x) if x.type.quant else x for x in node.inputs)
+    store = Node(Dequantize(), [builder.compute(node.op, *reals)], [y])
+    builder.lower(Step(store, step.rule, step.numbers))
+    builder.alias(y, store.output)
     return True
 
 
@@ -111,7 +92,7 @@ def gather(builder: Builder, step: Step) -> bool:
     factor = next(factor for factor in _factors(x.type) if inner % factor == 0)
     inner //= factor
     x_strides = [outer * length * inner, length * inner, 0, 1]
-    places = walk([batch, outer, count, inner], [x_strides, [count, 0, 1, 0]])
+    places = walk(zip([batch, outer, count, inner], x_strides, [count, 0, 1, 0], strict=True))
     size, dtype = factor * x.type.dtype.itemsize, structs.dtype_of(indices.type)
     arguments = (x, indices, y, places.struct, size, dtype, length, inner)
     builder.launch("movement.gather", places.size, *arguments)
@@ -122,40 +103,8 @@ def gather(builder: Builder, step: Step) -> bool:
 @lowers(Copy, Select)
 def choose(builder: Builder, step: Step) -> bool:
     inputs, y = step.node.inputs, step.node.output
-    places = broadcasting(y.type, *(value.type for value in inputs))
+    places = broadcasting(y.type.dims, *(value.type.dims for value in inputs))
     if places.fits:
         size = y.type.dtype.itemsize
         builder.launch("movement.choose", places.size, *inputs, y, places.struct, size)
     return places.fits
-
-
-@lowers(Copy, Pad, SpaceToBatch, BatchToSpace, DepthToSpace, SpaceToDepth, Tile, Resize2D)
-@lowers(Copy, Transpose, Slice, BroadcastTo, GatherElements, GatherND)
-def copy_listed(builder: Builder, step: Step) -> bool:
-    """Moving the numbers of the elements, instead of them, tells where each one comes from."""
-    op, (x, *others), y = step.node.op, step.node.inputs, step.node.output
-    numbers = np.arange(x.type.size, dtype=np.int32).reshape(x.type.dims)
-    fill = constant(np.zeros((), y.type.dtype))
-    operands = []
-    if isinstance(op, GatherElements | GatherND):
-        if others[0].data is None:
-            return False
-        operands = [others[0].data]
-    elif isinstance(op, Pad | SpaceToBatch):
-        fill, operands = (*others, fill)[0], [np.array(-1, np.int32)]
-    places = np.ravel(op.compute(numbers, *operands))
-    factor = next(
-        factor for factor in _factors(x.type) if _moves_whole(places, factor, x.type.size)
-    )
-    places = places[::factor] // factor
-    arguments = (x, fill, places, y, len(places), factor * x.type.dtype.itemsize)
-    builder.launch("movement.copy_listed", len(places), *arguments)
-    return True
-
-
-def _moves_whole(places: np.ndarray, factor: int, source_size: int) -> bool:
-    """Whether the elements move in aligned units of `factor`."""
-    if len(places) % factor or source_size % factor:
-        return False
-    units = places.reshape(-1, factor)
-    return bool((units == units[:, :1] // factor * factor + np.arange(factor)).all())

@@ -16,10 +16,10 @@ from quantref.ops.formulas.base import OnCodes, is_quantized
 from quantref.ops.formulas.float_ratios import RatioSoftmax
 from quantref.ops.formulas.reduction import RescaledSum
 from quantref.ops.formulas.softmax import FixedSoftmax, FloatSoftmax
-from quantref.ops.movement import Transpose
 from quantref.ops.normalization import L2Normalize, LayerNorm, LogSoftmax, Softmax
 from quantref.ops.step import Step
 from quantref.ops.unary import Dequantize
+from quantref.runtime.lowering.axes import around_axes
 from quantref.runtime.opencl import output_stage, structs
 from quantref.runtime.opencl.builder import Argument, Builder, lowers
 from quantref.runtime.opencl.sources import enum
@@ -43,14 +43,11 @@ def _launch(
     *numbers: Argument,
     **options: int | str,
 ) -> None:
-    """Launch over the rows of the first operand. Axes that lie apart are moved to its end."""
+    """Launch over the rows of the first operand. Axes that lie apart are first moved together."""
     x, *others = operands
     assert isinstance(x, Value)
-    axes = sorted(normalize_axes(axes, x.type.rank))
-    if not _are_neighbours(axes):
-        kept = [axis for axis in range(x.type.rank) if axis not in axes]
-        x, axes = builder.compute(Transpose((*kept, *axes)), x), range(len(kept), x.type.rank)
-    rows = structs.rows_along(x.type.dims, axes, builder.traits, builder.runs)
+    x = around_axes(builder, x, axes)
+    rows = structs.rows_of(x.type, builder.traits, builder.runs)
     builder.launch_groups(
         kernel, rows.groups(builder.traits), x, *others, rows, *numbers, **options
     )
@@ -116,7 +113,7 @@ def find_extreme(builder: Builder, step: Step) -> bool:
 
 
 def _float_codecs(builder: Builder, step: Step) -> tuple[structs.Codec, structs.Codec] | None:
-    """Those of the input and the output, for a kernel whose floats are only near the definition's."""
+    """For the input and the output of a kernel whose floats are only near the definition's."""
     x, y = step.node.inputs[0].type, step.node.output.type
     if structs.loads_reals(x) and structs.stores_reals(y, builder.traits, is_exact=False):
         return structs.reading(x), structs.writing(y)

@@ -1,0 +1,53 @@
+"""The property tests of the cpu kernels, on this backend."""
+
+import inspect
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from tests.support import opencl, operands
+
+pytestmark = opencl.needs_opencl
+
+MODULES = [
+    import_module(f"tests.runtime.{path.stem}")
+    for path in sorted((Path(__file__).parents[1] / "runtime").glob("test_*_kernels.py"))
+]
+
+
+def _cpu_properties():
+    """The tests that draw examples and hold them to the definitions."""
+    return [
+        pytest.param(function, id=name, marks=() if name in QUICK else pytest.mark.slow)
+        for module in MODULES
+        for name, function in vars(module).items()
+        if hasattr(function, "hypothesis")
+        and not inspect.signature(function).parameters
+        and "check" in inspect.getsource(function)
+    ]
+
+
+# These need few programs, and a program takes PoCL a second or so to compile.
+QUICK = {
+    "test_batched_product",
+    "test_blocks",
+    "test_gather",
+    "test_pad",
+    "test_pairs_of_codes",
+    "test_resize_codes",
+    "test_slice",
+    "test_transpose",
+}
+
+
+def _on_opencl(graph, feeds, arithmetic=None, *, tolerance=1e-5, native=True):
+    """The two backends have kernels for different operands; test_kernels.py checks for ours."""
+    opencl.assert_matches_definition(graph, feeds, arithmetic, tolerance=tolerance, native=False)
+
+
+@pytest.mark.parametrize("test", _cpu_properties())
+def test_property(test, monkeypatch):
+    for module in (operands, *MODULES):
+        monkeypatch.setattr(module, "assert_matches_definition", _on_opencl, raising=False)
+    test()
