@@ -59,13 +59,13 @@ def main():
     torch.manual_seed(0)
     digits = load_digits()
     order = np.random.default_rng(0).permutation(len(digits.target))
-    images = digits.images[order].astype(np.uint8)
+    images = digits.images[order, None].astype(np.float32)
     labels = digits.target[order].astype(np.uint8)
     np.save(HERE / "calibration.npy", images[:200])
     np.save(HERE / "test.npy", images[1200:])
     np.save(HERE / "test_labels.npy", labels[1200:])
 
-    inputs = torch.tensor(images[:1200, None], dtype=torch.float32)
+    inputs = torch.tensor(images[:1200])
     model = train(inputs, torch.tensor(labels[:1200], dtype=torch.long))
     export(model, inputs[:1], HERE / "digits.onnx")
 

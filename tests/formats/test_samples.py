@@ -85,6 +85,12 @@ def test_two_models_get_the_same_examples():
     ]
 
 
+def test_one_model_s_stored_integers_are_real_values_to_its_twin():
+    graphs = [model([1, 2]), model([1, 2], quant=INT8)]
+    [(real, codes)] = feeds_together(graphs, [np.array([-10, 2], np.int8)])
+    assert (real["a"].tolist(), codes["a"].tolist()) == ([[0, 6]], [[-10, 2]])
+
+
 @pytest.mark.parametrize(("bad", "word"), [(np.nan, "NaN"), (np.inf, "infinity"), (1e300, "large")])
 def test_values_that_are_not_finite_name_their_sample(bad, word):
     samples = np.zeros((5, 2))

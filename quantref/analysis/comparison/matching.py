@@ -7,7 +7,7 @@ each layer runs alone on the reference's values, and its result is sought just b
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from quantref.analysis.segments import (
 )
 from quantref.analysis.sources import Source, read_sources
 from quantref.errors import require
+from quantref.formats.samples.naming import paired
 from quantref.graph import Graph, Operator, Value
 from quantref.ops.products import Product
 from quantref.ops.unary import Dequantize, Quantize
@@ -283,11 +284,3 @@ def _factors(
 
 def _distance(expected: np.ndarray, actual: np.ndarray) -> float:
     return energy(actual - expected) / (max(energy(expected), energy(actual)) or 1)
-
-
-def paired(mine: Sequence[Value], theirs: Sequence[Value]) -> list[tuple[Value, Value]]:
-    """Inputs or outputs of two models: by name where all names agree, or else by position."""
-    by_name: Mapping[str, Value] = {value.name: value for value in theirs}
-    if all(value.name in by_name for value in mine):
-        return [(value, by_name[value.name]) for value in mine]
-    return list(zip(mine, theirs, strict=False))

@@ -4,12 +4,13 @@ import numpy as np
 
 from quantref.analysis.accuracy import Accuracy, Scorer, class_count, scored_output
 from quantref.analysis.comparison.errors_report import OutputError
-from quantref.analysis.comparison.matching import Match, arrangements, paired
+from quantref.analysis.comparison.matching import Match, arrangements
 from quantref.analysis.comparison.values import Likeness, to_real
 from quantref.analysis.progress import Progress, reporting
 from quantref.errors import QuantrefError, require
 from quantref.formats.samples import Repeated, Samples, feeds_together, load_labels
 from quantref.formats.samples.labels import LabelSource
+from quantref.formats.samples.naming import paired
 from quantref.graph import Value
 from quantref.runtime import Interpreter
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from quantref.arithmetic import get_arithmetic, quantize
+from quantref.arithmetic import QuantParams, dequantize, get_arithmetic, quantize
 from quantref.arithmetic.dtypes import is_float, is_integer
 from quantref.errors import QuantrefError
-from quantref.formats.samples.naming import as_array, parts_for
+from quantref.formats.samples.naming import as_array, paired, parts_for
 from quantref.formats.samples.shapes import find_fit, has_batch_axis, matches
 from quantref.formats.samples.sources import Samples, SampleSource, open_source
 from quantref.graph import Graph, Value
@@ -49,11 +49,16 @@ def feeds_for(graph: Graph, samples: SampleSource, *, finite: bool = False) -> I
 def feeds_together(
     graphs: Sequence[Graph], samples: SampleSource, *, finite: bool = False
 ) -> Iterator[tuple[Feeds, ...]]:
-    """The same examples for each of several versions of one model, in one pass."""
+    """The same examples for each of several versions of one model, in one pass.
+
+    A sample that is one model's stored integers gives the others the real values of those.
+    """
     source = open_source(samples, graphs[0])
     leading = [graph.inputs[0].type.shape[:1] if graph.inputs else () for graph in graphs]
     split = len({dims if all(type(d) is int for d in dims) else None for dims in leading}) > 1
     adapters = [_Adapter(g, finite, split, copy=not isinstance(source, Samples)) for g in graphs]
+    for adapter in adapters:
+        adapter.share_codes(graphs)
     for index, sample in enumerate(source):
         yield from zip(*(adapter.adapt(sample, source, index) for adapter in adapters), strict=True)
 
@@ -70,6 +75,14 @@ class _Adapter:
         self._rounding = get_arithmetic(None, graph.format).default.quantizing
         self._batched = [value for value in graph.inputs if has_batch_axis(graph, value)]
         self._shaper = lru_cache(256)(self._find_shaper)
+        self._foreign_codes: dict[tuple[Value, np.dtype], QuantParams] = {}
+
+    def share_codes(self, graphs: Sequence[Graph]) -> None:
+        """Read arrays in the dtype of these graphs' quantized inputs as the first one's codes."""
+        for graph in graphs:
+            for mine, theirs in paired(self._graph.inputs, graph.inputs):
+                if (quant := theirs.type.quant) is not None and quant.axis is None:
+                    self._foreign_codes.setdefault((mine, quant.dtype), quant)
 
     def adapt(self, sample: Any, source: object, index: int) -> list[Feeds]:
         try:
@@ -102,6 +115,9 @@ class _Adapter:
 
     def _cast(self, value: Value, array: np.ndarray) -> np.ndarray:
         kind = value.type
+        codes = self._foreign_codes.get((value, array.dtype), kind.quant)
+        if codes is not None and codes != kind.quant:
+            array = dequantize(array, codes)
         if array.dtype == kind.dtype:
             cast = array.copy() if self.copy else array
         elif array.dtype.kind not in "biuf" and not _is_narrow_number(array.dtype):

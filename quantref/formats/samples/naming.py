@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from quantref.errors import QuantrefError
+from quantref.graph import Value
 
 LABEL_NAMES = ("labels", "label", "targets", "target", "y")
 
@@ -33,6 +34,14 @@ def parts_for(names: Sequence[str], sample: Any) -> list[Any]:
     if len(names) == len(keys) == 1:
         return [sample[keys[0]]]
     raise QuantrefError(f"it holds {list(sample)}, but the model's inputs are {names}")
+
+
+def paired(mine: Sequence[Value], theirs: Sequence[Value]) -> list[tuple[Value, Value]]:
+    """Inputs or outputs of two models: by name where all names agree, or else by position."""
+    by_name: Mapping[str, Value] = {value.name: value for value in theirs}
+    if all(value.name in by_name for value in mine):
+        return [(value, by_name[value.name]) for value in mine]
+    return list(zip(mine, theirs, strict=False))
 
 
 def as_array(part: Any) -> np.ndarray:
