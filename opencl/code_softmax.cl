@@ -54,6 +54,15 @@ KERNEL fixed_softmax(INPUT(x), const global int *restrict exps, OUTPUT(y), Rows 
     }
 }
 
+// A value that rounds as `part * factor / total` does: exact products place it beside a half.
+INLINE float ratio_steps(float part, float factor, float total)
+{
+    const float middle = trunc(min(part * (factor / total), 0x1p17f)) + 0.5f;
+    const float left = part * factor, right = middle * total;
+    const float errors = fma(part, factor, -left) - fma(middle, total, -right);
+    return middle + 0.25f * sign(left == right ? errors : left - right);
+}
+
 // RatioSoftmax if `is_ratio`, and else FloatSoftmax. The codec only rounds and adds the zero point.
 KERNEL float_softmax(INPUT(x), const global float *restrict exps, OUTPUT(y), Rows rows, int x_dtype,
                      Codec y_codec, float factor, int is_ratio)
@@ -68,7 +77,8 @@ KERNEL float_softmax(INPUT(x), const global float *restrict exps, OUTPUT(y), Row
         total += EXP_AT(row.first + position * rows.inner);
     const float inverse = 1.0f / (total * factor);
     FOR_SHARE(rows, row) {
-        const float steps = is_ratio ? EXP_AT(index) * factor / total : EXP_AT(index) * inverse;
+        const float part = EXP_AT(index);
+        const float steps = is_ratio ? ratio_steps(part, factor, total) : part * inverse;
         store_integer(BYTES(y), index, y_codec.dtype, quantize(steps, y_codec));
     }
 }

@@ -56,7 +56,7 @@ def test_derived_rules_stay_on_the_kernels(key):
             saturate=draw.pick(False, True),
         )
         case = draw_case(key, seed, dyadic=seed % 2)
-        assert_matches_definition(case.graph, case.inputs, npu, native=key.startswith("Dense"))
+        assert_matches_definition(case.graph, case.inputs, npu)
 
 
 def node(name):

@@ -300,6 +300,22 @@ def test_softmax(preset, style, dtype):
 
 
 @presets
+@dtypes
+@pytest.mark.parametrize("maxima", [2, 6, 12, 14])
+def test_softmax_on_ties(preset, dtype, maxima):
+    """Equal maxima share an odd number of half steps, so the last bit of each float decides."""
+    limits = np.iinfo(dtype)
+    for rng, builder in cases():
+        codes = np.full((1, maxima + rng.integers(9)), limits.min, dtype)
+        codes[0, :maxima] = limits.max
+        steps = maxima // 2 * (2 * rng.integers(2, 18) + 1)
+        x = Params(rng.uniform(0.15, 0.3), 0, dtype)
+        y = Params(1 / (steps + 0.5), limits.min + rng.integers(4), dtype)
+        result = plain(builder, "QOperator", "Softmax", [(codes, x)], y, opset=13)
+        assert_same_bytes(builder, result, preset)
+
+
+@presets
 @styles
 @dtypes
 def test_concatenation(preset, style, dtype):

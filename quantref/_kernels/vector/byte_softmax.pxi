@@ -78,13 +78,24 @@ cdef inline void look_up_row(const ByteSoftmax* n, const uint8_t* x, const int32
         exps[i] = table[<uint8_t>(largest - x[i])]
 
 
+cdef inline vi nearest_ratio(vf exps, vf factor, vf total) noexcept nogil:
+    """`even(exps * factor / total)`: exact products tell on which side of a half it lies."""
+    cdef vf estimate = vf_min(exps * (factor / total), vf_splat(2.0**17))
+    cdef vf half = vi_to_float(vf_truncate(estimate)) + vf_splat(0.5)
+    cdef vf left = exps * factor, right = half * total, zero = vf_splat(0)
+    cdef vf errors = (vf_fma_exactly(zero - left, exps, factor)
+                      - vf_fma_exactly(zero - right, half, total))
+    cdef vf gap = vf_select(vf_less(zero, vf_abs(left - right)), left - right, errors)
+    return vf_round(half + vf_sign(gap) * vf_splat(0.25))
+
+
 cdef inline vi softmax_steps(Form form, const int32_t* exps, const Rescaling* rescaling, vf factor,
                              vf total) noexcept nogil:
     if form == FIXED:
         return rescaled(rescaling, vi_load(exps))
     if form == RECIPROCAL:
         return round_away(vf_min(vf_load(exps) * factor, vf_splat(2.0**17)))
-    return vf_round(vf_min(vf_load(exps) * factor / total, vf_splat(2.0**17)))
+    return nearest_ratio(vf_load(exps), factor, total)
 
 
 cdef inline void finish_row(Form form, const ByteSoftmax* n, const int32_t* exps, float sum,

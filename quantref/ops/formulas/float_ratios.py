@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from quantref.arithmetic import FloatRescale, Quantizing, Rule, dequantize, quantize
+from quantref.arithmetic import FloatRescale, Quantizing, Rule, dequantize, libm, quantize
 from quantref.arithmetic.dtypes import saturate
 from quantref.graph import Node
 from quantref.ops.activation import LINEAR
@@ -23,9 +23,9 @@ _SOFTMAX_HEADROOM = 5
 
 @dataclass(frozen=True, eq=False)
 class RatioSoftmax(Numbers):
-    """`saturate(even(exps * factor / total) + zero_point)`, all in float32, from left to right.
+    """`saturate(even(exps * factor / total) + zero_point)`, where only `even` rounds.
 
-    `exps` holds 256 values, indexed by `max - x`; the total adds them in order.
+    `exps` holds 256 float32 values, indexed by `max - x`; the total adds them in order, in float32.
     """
 
     exps: np.ndarray
@@ -35,7 +35,7 @@ class RatioSoftmax(Numbers):
     def apply(self, node: Node, x: np.ndarray) -> np.ndarray:
         assert isinstance(node.op, Softmax)
         exps = self.exps[distances(x, node.op.axis)]
-        steps = exps * self.factor / ordered_sum(exps, node.op.axis)
+        steps = exps.astype(np.float64) * self.factor / ordered_sum(exps, node.op.axis)
         return saturate(np.rint(steps) + self.zero_point, node.output.type.dtype)
 
 
@@ -99,8 +99,9 @@ def _ratio_softmax(node: Node, rule: Rule) -> RatioSoftmax | None:
         return None
     (x_scale, _), (y_scale, y_zero) = params
     share = np.finfo(np.float32).max / np.float32(length)
-    lift = (math.log(share) - _SOFTMAX_HEADROOM) / float(x_scale)
+    [logarithm] = libm.evaluate("log", np.array([share]))
+    lift = (float(logarithm) - _SOFTMAX_HEADROOM) / float(x_scale)
     exps = np.exp((lift - np.arange(256)) * float(x_scale)).astype(np.float32)
-    factor = np.floor(1 / y_scale)
-    # The runtime's own result is undefined where this overflows.
-    return RatioSoftmax(exps, factor, y_zero) if np.isfinite(exps[0] * factor) else None
+    # Neither step changes a result; they keep the kernels' products finite and normal.
+    exps = np.where(exps < 2.0**-20, 0, np.ldexp(exps, -40))
+    return RatioSoftmax(exps, np.floor(1 / y_scale), y_zero) if y_scale > 2**-24 else None
