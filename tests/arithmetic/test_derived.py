@@ -56,7 +56,9 @@ def test_derived_rules_stay_on_the_kernels(key):
             saturate=draw.pick(False, True),
         )
         case = draw_case(key, seed, dyadic=seed % 2)
-        assert_matches_definition(case.graph, case.inputs, npu)
+        # Only these have no kernel, and only for the roundings in floats.
+        is_native = rounding in ROUNDINGS or key not in ("Add:int16,int16", "Mean:int8")
+        assert_matches_definition(case.graph, case.inputs, npu, native=is_native)
 
 
 def node(name):
