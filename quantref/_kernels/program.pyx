@@ -203,7 +203,7 @@ cdef class Signature:
         if not cnp.PyArray_CheckExact(given):
             return False
         cdef cnp.ndarray array = given
-        cdef int lacking = may_lack_axis and array.ndim == self.rank - 1 and self.shape[0] == 1
+        cdef int axis, lacking = may_lack_axis and array.ndim == self.rank - 1 and self.shape[0] == 1
         if array.ndim + lacking != self.rank or not cnp.PyArray_ISCARRAY_RO(array):
             return False
         for axis in range(array.ndim):
@@ -350,15 +350,22 @@ cdef class Program:
         atomic_store(&shared.bound, shared.size, RELEASE)
 
     cdef list as_inputs(self, given, bint may_lack_axis):
-        cdef list inputs = [given]
+        cdef list inputs
         if type(given) is dict and len(<dict>given) == len(self.inputs):
             inputs = [(<dict>given).get((<Signature>each).name) for each in self.inputs]
+        else:
+            inputs = [given]
         return inputs if self.accepts(inputs, may_lack_axis) else None
 
     cdef dict named(self, list outputs):
-        return {(<Signature>self.outputs[i]).name: outputs[i] for i in range(len(outputs))}
+        cdef Py_ssize_t i
+        cdef dict by_name = {}
+        for i in range(len(outputs)):
+            by_name[(<Signature>self.outputs[i]).name] = outputs[i]
+        return by_name
 
     cdef bint accepts(self, list inputs, bint may_lack_axis):
+        cdef Py_ssize_t i
         if len(inputs) != len(self.inputs):
             return False
         for i in range(len(inputs)):
@@ -372,6 +379,7 @@ cdef class Program:
     cdef list bind(self, list inputs, char** bases):
         """Allocate the outputs, and note where they and the inputs lie."""
         cdef list outputs = [(<Signature>each).allocate() for each in self.outputs]
+        cdef Py_ssize_t i
         bases[0] = NULL
         for i in range(len(inputs)):
             bases[FIRST_INPUT + i] = cnp.PyArray_BYTES(inputs[i])

@@ -72,6 +72,7 @@ cdef extern from "simd.h" nogil:
 cdef extern from * nogil:
     void prefetch "__builtin_prefetch"(const void* p, int for_writing, int locality)
     bint likely(bint condition)
+    bint unlikely(bint condition)
 
 
 cdef extern from "simd.h" nogil:

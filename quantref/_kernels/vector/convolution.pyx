@@ -10,12 +10,14 @@ from libc.string cimport memcpy, memset
 
 from quantref._kernels.kernel cimport Call, bind
 from quantref._kernels.simd cimport *
+from quantref._kernels.simd_lanes cimport *
 
 cdef enum:
     PANEL_LANES = 2 * LANES
     CHUNK = 48  # pixels at a time, where sums wait in scratch for the output stage
     LAST_CHUNK = 64  # so that no chunk is a sliver
 
+include "float_functions.pxi"
 include "output_stage.pxi"
 include "general_stage.pxi"
 include "tile.pxi"
@@ -91,7 +93,8 @@ cdef inline Output output_for(const Call* call, const Layer* layer, Py_ssize_t i
     output.numbers = <const PanelNumbers*>call.tensors[NUMBERS] + index
     output.vectors = (<const Panel*>call.tensors[PANELS])[index].vectors
     output.to_residual = <size_t>call.tensors[RESIDUAL] - <size_t>call.tensors[Y]
-    output.whole_mode = layer.stage.mode if layer.stage.channels >= output.vectors * LANES else GENERAL
+    output.width = min(layer.stage.channels, output.vectors * LANES)
+    output.mode = layer.stage.mode
     return output
 
 
@@ -112,8 +115,8 @@ cdef inline Tile tile_for(const Call* call, const Layer* layer, const Task* task
     return tile
 
 
-cdef void compute_panel(const Call* call, const Layer* layer, const Task* task,
-                        const char* staged, Py_ssize_t index) noexcept nogil:
+cdef inline void compute_panel(const Call* call, const Layer* layer, const Task* task,
+                               const char* staged, Py_ssize_t index) noexcept nogil:
     """One panel of output channels, for every pixel of a band."""
     cdef const Panel* panel = <const Panel*>call.tensors[PANELS] + index
     cdef const int32_t* pixels = <const int32_t*>call.tensors[PIXELS]

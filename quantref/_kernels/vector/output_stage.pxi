@@ -16,6 +16,9 @@ cdef enum Mode:
 
 cdef enum Curve:
     LEAKY
+    HARD_SWISH
+    SILU
+    GELU
 
 
 cdef struct Stage:
@@ -27,6 +30,7 @@ cdef struct Stage:
     Curve curve
     float slope
     bint has_residual
+    bint is_curve_alone
     float real_low
     float real_high
     # Bytes are computed as uint8. Unless that is all, they are clamped as int8, and `flip` of
@@ -59,7 +63,8 @@ cdef struct Output:
     const PanelNumbers* numbers
     Py_ssize_t vectors
     Py_ssize_t to_residual  # from the address of a result to that of its residual
-    Mode whole_mode  # the mode, or GENERAL if the panel is ragged
+    Py_ssize_t width  # the lanes that are channels
+    Mode mode
 
 
 cdef struct Rescaler:
@@ -130,11 +135,17 @@ cdef inline vb to_codes(Mode mode, const Rescaler* rescaler, Py_ssize_t vectors,
     return vb_min(codes, vb_splat(stage.high)) ^ vb_splat(stage.flip)
 
 
-cdef inline void store_codes(vb codes, Py_ssize_t vectors, char* y, Py_ssize_t pitch) noexcept nogil:
-    """All the pixels of `to_codes`, for a whole panel."""
-    if vectors == 2:
+cdef inline void store_codes(vb codes, Py_ssize_t vectors, Py_ssize_t count, Py_ssize_t width,
+                             char* y, Py_ssize_t pitch) noexcept nogil:
+    """The first `count` pixels of `to_codes`."""
+    cdef Py_ssize_t pixel
+    if unlikely(width < vectors * LANES) or (vectors == 1 and count < 4):
+        for pixel in range(count):
+            vb_store_some(y + pixel * pitch, codes, pixel * vectors * LANES, width)
+    elif vectors == 2:
         vb_store_half(y, codes, 0)
-        vb_store_half(y + pitch, codes, 1)
+        if count > 1:
+            vb_store_half(y + pitch, codes, 1)
     elif pitch == LANES:
         vb_store(y, codes)
     else:
@@ -147,9 +158,7 @@ cdef inline void store_codes(vb codes, Py_ssize_t vectors, char* y, Py_ssize_t p
 cdef inline void finish_bytes(Mode mode, Py_ssize_t vectors, const Output* output, const char* sums,
                               Py_ssize_t count, char* y) noexcept nogil:
     cdef Rescaler rescaler = load_rescaler(output)
-    cdef Py_ssize_t pitch = output.stage.pixel_bytes
-    cdef Py_ssize_t width = min(output.stage.channels, vectors * LANES)
-    cdef Py_ssize_t pixel, step = 4 // vectors
+    cdef Py_ssize_t pitch = output.stage.pixel_bytes, width = output.width, step = 4 // vectors
     cdef vb codes
     cdef vi a, b
     while count > 0:
@@ -159,13 +168,7 @@ cdef inline void finish_bytes(Mode mode, Py_ssize_t vectors, const Output* outpu
         else:
             codes = to_codes(mode, &rescaler, vectors, a, b, vi_load(sums + 2 * VECTOR_BYTES),
                              vi_load(sums + 3 * VECTOR_BYTES))
-        if count >= step and width == vectors * LANES:
-            store_codes(codes, vectors, y, pitch)
-        elif width == PANEL_LANES:
-            vb_store_half(y, codes, 0)
-        else:
-            for pixel in range(min(count, step)):
-                vb_store_some(y + pixel * pitch, codes, pixel * vectors * LANES, width)
+        store_codes(codes, vectors, min(count, step), width, y, pitch)
         sums += 4 * VECTOR_BYTES
         y += step * pitch
         count -= step
@@ -184,8 +187,27 @@ cdef inline vf clamp(vf values, vf low, vf high) noexcept nogil:
     return vf_min(high, vf_max(low, values))  # in this order NaN passes through
 
 
-cdef inline vf through_curve(const Stage* stage, vf values) noexcept nogil:
-    return vf_select(vf_less(values, vf_splat(0)), values * vf_splat(stage.slope), values)
+cdef inline vf through_curve(Curve curve, vf values, float slope) noexcept nogil:
+    if curve == LEAKY:
+        return vf_leaky(values, vf_splat(slope))
+    if curve == HARD_SWISH:
+        return vf_hard_swish(values)
+    if curve == SILU:
+        return vf_silu(values)
+    return vf_gelu(values)
+
+
+cdef inline void finish_curve(Curve curve, const Output* output, const char* sums, Py_ssize_t count,
+                              char* y) noexcept nogil:
+    """The usual case, in a tight loop: a wide, whole panel, and nothing after the curve."""
+    cdef Py_ssize_t vector, pitch = output.stage.pixel_bytes
+    cdef float slope = output.stage.slope
+    for _ in range(count):
+        for vector in range(2):
+            vf_store(y + vector * VECTOR_BYTES,
+                     through_curve(curve, vf_load(sums + vector * VECTOR_BYTES), slope))
+        sums += 2 * VECTOR_BYTES
+        y += pitch
 
 
 cdef void finish_words(const Output* output, const char* sums, Py_ssize_t count,
@@ -196,12 +218,12 @@ cdef void finish_words(const Output* output, const char* sums, Py_ssize_t count,
     cdef char* target
     cdef vf values
     for vector in range(vectors):
-        width = min(stage.channels - vector * LANES, <Py_ssize_t>LANES)
+        width = min(output.width - vector * LANES, <Py_ssize_t>LANES)
         target = y + vector * VECTOR_BYTES
         for pixel in range(count):
             values = vf_load(sums + (pixel * vectors + vector) * VECTOR_BYTES)
-            if stage.mode == CURVE:
-                values = through_curve(&stage, values)
+            if unlikely(stage.mode == CURVE):
+                values = through_curve(stage.curve, values, stage.slope)
             if stage.has_residual and width == LANES:
                 values += vf_load(target + to_residual)
             elif stage.has_residual:
@@ -215,9 +237,24 @@ cdef void finish_words(const Output* output, const char* sums, Py_ssize_t count,
             target += stage.pixel_bytes
 
 
+cdef void finish_floats(const Output* output, const char* sums, Py_ssize_t count,
+                        char* y) noexcept nogil:
+    cdef const Stage* stage = output.stage
+    if not (stage.is_curve_alone and output.width == PANEL_LANES):
+        finish_words(output, sums, count, y)
+    elif stage.curve == LEAKY:
+        finish_curve(LEAKY, output, sums, count, y)
+    elif stage.curve == HARD_SWISH:
+        finish_curve(HARD_SWISH, output, sums, count, y)
+    elif stage.curve == SILU:
+        finish_curve(SILU, output, sums, count, y)
+    else:
+        finish_curve(GELU, output, sums, count, y)
+
+
 cdef void finish(const Output* output, const char* sums, Py_ssize_t count, char* y) noexcept nogil:
     """Store `count` pixels of one panel. Three vectors past the last sum must be readable."""
-    cdef Mode mode = output.stage.mode
+    cdef Mode mode = output.mode
     if mode == FIXED:
         finish_either_width(FIXED, output, sums, count, y)
     elif mode == FIXED_SIGNED:
@@ -229,4 +266,4 @@ cdef void finish(const Output* output, const char* sums, Py_ssize_t count, char*
     elif mode == FLOAT64:
         finish_either_width(FLOAT64, output, sums, count, y)
     else:
-        finish_words(output, sums, count, y)
+        finish_floats(output, sums, count, y)

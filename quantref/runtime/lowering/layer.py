@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from quantref.arithmetic.dtypes import is_integer
-from quantref.graph import TensorType, Value
+from quantref.graph import Operator, TensorType, Value
 from quantref.ops.activation import Activation
 from quantref.ops.formulas import OutputStage
 from quantref.ops.window import Pair, Window
@@ -36,6 +36,9 @@ class Layer:
     groups: int = 1
     # How many neighbouring pixels of a depthwise layer count as one; see `cpu.products.abreast`.
     abreast: int = 1
+    # Later float steps that `cpu.products.epilogue` took in. They precede the activation.
+    curve: Operator | None = None
+    residual: Value | None = None
 
     @property
     def is_float(self) -> bool:

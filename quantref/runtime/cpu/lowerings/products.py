@@ -13,6 +13,7 @@ from quantref.ops.products import Conv2D, ConvTranspose2D, Dense, MatMul, Produc
 from quantref.ops.step import Step
 from quantref.runtime.cpu.builder import Builder, lowers
 from quantref.runtime.cpu.products.emit import emit_layer, emit_matrices
+from quantref.runtime.cpu.products.epilogue import absorb_epilogue
 from quantref.runtime.cpu.products.recoding import recode
 from quantref.runtime.lowering import products
 from quantref.runtime.lowering.layer import Layer
@@ -27,7 +28,7 @@ def lower_product(builder: Builder, step: Step) -> bool:
     if _is_plain_integer_layer(step):
         layer = recode(builder, layer, _is_plain_integer_layer)
     if isinstance(op, Conv2D):
-        return _convolution(builder, products.as_convolution(op, layer))
+        return _convolution(builder, products.as_convolution(op, absorb_epilogue(builder, layer)))
     if isinstance(op, ConvTranspose2D) and not layer.saturates_pairs:
         products.convolve_by_phases(builder, op, layer, partial(_emit, builder))
         return True
@@ -89,7 +90,7 @@ def _matrix_product(builder: Builder, op: MatMul, layer: Layer) -> bool:
         packs_natively = packs_natively and is_byte(x.type.dtype) and is_byte(w.type.dtype)
     if not (is_shared or packs_natively):
         return False
-    layer = products.as_matrices(builder, op, layer)
+    layer = absorb_epilogue(builder, products.as_matrices(builder, op, layer))
     if is_shared and (w.data is not None or not packs_natively):
         emit_layer(builder, layer)
     else:

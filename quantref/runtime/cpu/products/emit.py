@@ -216,7 +216,7 @@ def _call(
             _panel_table(layer, method, panels, packed),
             taps if packed.taps is None else taps[packed.taps],
             pixels,
-            layer.x,
+            layer.residual or layer.x,
         ],
         [layer.y],
         tasks=layer.shape[0] * bands.count * bands.splits,

@@ -13,6 +13,8 @@ from quantref.runtime.lowering.layer import Layer, ceil_div, largest_sum
 
 # Costs are in taps of words or floats, for one pixel and one panel.
 _WEIGHT_FETCH = 3  # bringing one tap's weights from the outer caches
+_MEMORY_FETCH = 2.2  # or each lane of them from memory, while the tiles work
+_CACHED_BYTES = 8 << 20
 _SPREAD = 40  # Winograd's input transform of one patch and one vector
 _GATHER = 70  # Winograd's output transform of one patch and one panel
 
@@ -103,4 +105,7 @@ def _winograd_cost(layer: Layer, kind: Kind, lanes: int) -> float:
     patches = layer.shape[0] * ceil_div(layer.out_size[0], 2) * ceil_div(layer.out_size[1], 2)
     taps = ceil_div(layer.channels * kind.dtype.itemsize, 4)
     spread = _SPREAD * ceil_div(taps, lanes) / ceil_div(layer.outputs, 2 * lanes)
-    return 16 * taps * (patches + _WEIGHT_FETCH * layer.shape[0]) + patches * (spread + _GATHER)
+    tap_cost: float = patches + _WEIGHT_FETCH * layer.shape[0]
+    if 16 * 4 * taps * layer.outputs > _CACHED_BYTES:
+        tap_cost = max(tap_cost, _MEMORY_FETCH * lanes * layer.shape[0])
+    return 16 * taps * tap_cost + patches * (spread + _GATHER)

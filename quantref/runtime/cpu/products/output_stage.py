@@ -8,8 +8,10 @@ import numpy as np
 
 from quantref.arithmetic import FixedRescale, FloatRescale, Rescale
 from quantref.arithmetic.dtypes import is_byte
+from quantref.graph import Operator
 from quantref.ops.activation import Activation
 from quantref.ops.formulas import OutputStage
+from quantref.ops.unary import Gelu, HardSwish, Silu
 from quantref.runtime.cpu.products.packing import Panels, aligned_array
 from quantref.runtime.lowering.layer import Layer, acts_as_int32
 
@@ -26,12 +28,16 @@ class Mode(IntEnum):
     GENERAL = 8
 
 
+# As in the `Curve` enum, where 0 is the leaky ReLU.
+CURVES: dict[Operator | None, int] = {HardSwish(): 1, Silu(): 2, Gelu(): 3}
+
+
 def choose_mode(layer: Layer) -> Mode:
     finish = layer.finish
     if finish is None:
         return Mode.RAW
     if isinstance(finish, Activation):
-        return Mode.CLAMP if finish.slope == 1 else Mode.CURVE
+        return Mode.CLAMP if finish.slope == 1 and layer.curve is None else Mode.CURVE
     in_bytes = is_byte(layer.x.type.dtype) and is_byte(layer.y.type.dtype)
     if not in_bytes or finish.negative_rescale is not None or not acts_as_int32(layer, finish):
         return Mode.GENERAL
@@ -93,13 +99,16 @@ def stage_fields(layer: Layer, mode: Mode) -> dict[str, Any]:
         "real_low": -math.inf,
         "real_high": math.inf,
         "slope": 1,
-    } | dict.fromkeys(
-        ("curve", "has_residual", "zero_point", "is_plain_uint8", "low", "high", "flip"), 0
-    )
+        "is_curve_alone": False,
+        "curve": CURVES.get(layer.curve, 0),
+        "has_residual": layer.residual is not None,
+    } | dict.fromkeys(("zero_point", "is_plain_uint8", "low", "high", "flip"), 0)
     fields |= {"rounding": mode, "accumulator_bits": 32, "saturates": False}
     finish = layer.finish
     if isinstance(finish, Activation):
         fields |= {"real_low": finish.low, "real_high": finish.high, "slope": finish.slope}
+        is_unlimited = (finish.low, finish.high) == (-math.inf, math.inf)
+        fields["is_curve_alone"] = mode == Mode.CURVE and is_unlimited and layer.residual is None
     elif finish is not None:
         flip = -128 if layer.y.type.dtype == np.uint8 and mode != Mode.GENERAL else 0
         fields |= {
