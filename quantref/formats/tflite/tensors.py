@@ -18,7 +18,7 @@ INT4 = np.dtype(ml_dtypes.int4)
 def read_quant(tensor: Tensor) -> QuantParams | None:
     dtype = dtype_of(tensor.type)
     # Converters leave a scale of zero, or one beside a float type, on plain tensors.
-    if tensor.scale is None or not is_integer(dtype) or not tensor.scale.any():
+    if tensor.scale is None or not is_integer(dtype) or not tensor.scale.view(np.uint32).any():
         return None
     # Some converters give a bias the axis of its weights, which TFLite Micro accepts.
     axis = 0 if len(tensor.shape) == 1 else tensor.quantized_dimension

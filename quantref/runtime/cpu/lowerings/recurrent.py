@@ -25,6 +25,8 @@ _SCRATCH_ROWS = _GATES + 2
 @lowers(Real, QuantizeRows)
 def lower_quantize_rows(builder: Builder, step: Step) -> bool:
     node: Any = step.node
+    if node.inputs[0].type.dtype != np.float32:
+        return False
     size, rows = (value.type.size for value in node.outputs[:2])
     kernel = builder.isa.sequence.quantize_rows(length=size // rows, asymmetric=node.op.asymmetric)
     builder.call(kernel, node.inputs, node.outputs, tasks=rows, cycles=4 * size / builder.isa.lanes)
