@@ -7,7 +7,7 @@ import numpy as np
 
 from quantref.analysis.workers import Workers
 from quantref.errors import QuantrefError
-from quantref.graph import Graph, Value
+from quantref.graph import Graph, Value, variable
 
 _IN_MEMORY_BYTES = 8 << 20
 
@@ -48,9 +48,21 @@ class Stream:
         self._format = file_format
         self._workers = workers
         self._spools: dict[Value, Spool] = {}
+        self._rulers: dict[Value, list[np.ndarray]] = {}
 
-    def start(self, values: Sequence[Value], rows: Iterable[Sequence[np.ndarray]]) -> None:
-        """Hold these values, given their arrays for each sample."""
+    def start(self, inputs: Sequence[Value], rows: Iterable[Sequence[np.ndarray]]) -> None:
+        """Hold the graph's inputs, given their arrays for each sample."""
+        self._hold(inputs, rows)
+        # Any later node may name an input's dimensions, so empty arrays carry those on.
+        self._rulers = {
+            variable("", (0, *value.type.shape)): [
+                np.empty((0, *shape), np.float32) for shape in self._spools[value].shapes
+            ]
+            for value in inputs
+            if not value.type.is_static
+        }
+
+    def _hold(self, values: Sequence[Value], rows: Iterable[Sequence[np.ndarray]]) -> None:
         spools = [Spool(value.type.dtype) for value in values]
         self._spools.update(zip(values, spools, strict=True))
         for arrays in rows:
@@ -62,18 +74,18 @@ class Stream:
         wanted = dict.fromkeys([value, *others])
         missing = [each for each in wanted if each not in self._spools]
         if missing:
-            self.start(missing, self._computed(missing))
+            self._hold(missing, self._computed(missing))
         for unwanted in self._spools.keys() - wanted:
             self._spools.pop(unwanted).close()
         return self._spools[value]
 
     def _computed(self, values: list[Value]) -> Iterator[Sequence[np.ndarray]]:
-        held = dict(self._spools)
+        held = self._spools | self._rulers
         graph = Graph(held, values, format=self._format)
         used = {
             copy: held[value]
             for value, copy in zip(held, graph.inputs, strict=True)
-            if graph.users[copy]
+            if graph.users[copy] or value in self._rulers
         }
         interpreter = self._workers.interpreter(graph.replace(inputs=used))
         names = [value.name for value in used]

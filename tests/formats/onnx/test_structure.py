@@ -8,7 +8,14 @@ import pytest
 
 import quantref as qr
 from quantref.formats.onnx import write
-from tests.support.onnx_text import assert_like_onnxruntime, assert_same, normal, parse
+from tests.support.onnx_text import (
+    assert_like_onnxruntime,
+    assert_same,
+    normal,
+    parse,
+    rewritten,
+    run_onnxruntime,
+)
 from tests.support.ort_models import load
 
 
@@ -275,3 +282,24 @@ def test_every_unsupported_operator_is_named_at_once():
 def test_an_unknown_attribute_is_refused():
     with pytest.raises(qr.QuantrefError, match=r"Relu 'y'.*slope"):
         load(parse("g (float[2] x) => (float[] y) { y = Relu <slope = 0.5> (x) }"))
+
+
+def test_a_model_that_folds_its_batch_into_rows_can_be_quantized():
+    model = parse(
+        """g (float[batch, 4, 6] x) => (float[] y) {
+            batch = Shape <end = 1> (x)
+            rows = Reshape (x, as_rows)
+            hidden = MatMul (rows, w)
+            shape = Concat <axis = 0> (batch, rest)
+            grouped = Reshape (hidden, shape)
+            y = MatMul (grouped, v)
+        }""",
+        as_rows=[-1, 6],
+        rest=[-1, 12],
+        w=normal(6, 6),
+        v=normal(12, 3),
+    )
+    samples = [normal(5, 4, 6), normal(3, 4, 6)]
+    small, feeds = qr.quantize_model(load(model), samples), {"x": samples[1]}
+    [actual], [real] = run_onnxruntime(rewritten(small), feeds), run_onnxruntime(model, feeds)
+    assert 0 < np.abs(actual - real).max() < 0.03 * np.ptp(real)
