@@ -1,12 +1,13 @@
 """A graph cut into parts that run alone, so that one layer's error stays apart from the others'."""
 
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from quantref.arithmetic.dtypes import is_byte, is_float
+from quantref.arithmetic.dtypes import is_byte, is_float, is_integer
 from quantref.graph import Graph, Node, Value
 from quantref.ops.codes import Reinterpret
 from quantref.ops.movement import Identity, Transpose
@@ -31,9 +32,14 @@ def resting_state(graph: Graph) -> Tensors:
     }
 
 
+def holds_codes(value: Value) -> bool:
+    """ONNX's dynamic and blocked quantization have codes without a scale in their type."""
+    kind = value.type
+    return kind.quant is not None or (is_integer(kind.dtype) and kind.dtype.itemsize == 1)
+
+
 def is_quantized(graph: Graph) -> bool:
-    """ONNX's dynamic quantization has bytes without a scale in their type."""
-    return any(v.type.quant is not None or is_byte(v.type.dtype) for v in graph.values.values())
+    return any(map(holds_codes, graph.values.values()))
 
 
 def varying_values(graph: Graph) -> set[Value]:
@@ -129,6 +135,7 @@ class Segments:
                     inputs = _nearest_cuts(value, cuts)
                     names = [cuts[source] for source in inputs]
                     self.by_name[value.name] = Segment(Graph(inputs, [value]), names, open_graph)
+        self._depths = {name: depth for depth, name in enumerate(self.by_name)}
 
     def run(self, feeds: Tensors, forced: Tensors | None = None) -> Tensors:
         """Every segment's result. Where a tensor is `forced`, later segments read that instead."""
@@ -139,13 +146,34 @@ class Segments:
             read.setdefault(name, results[name])
         return results
 
+    def above(self, name: str, is_known: Callable[[str], bool]) -> tuple[list[str], list[str]]:
+        """The segments that compute `name` from known tensors, in order; and those tensors."""
+        needed, known = [name], []
+        seen = {name}
+        for each in needed:
+            for source in self.by_name[each].inputs:
+                if source not in seen:
+                    seen.add(source)
+                    is_source = source not in self.by_name or is_known(source)
+                    (known if is_source else needed).append(source)
+        return sorted(needed, key=self._depths.__getitem__), known
+
     def alone(self, name: str, tensors: Tensors) -> np.ndarray:
-        """One segment's result. The forks above it are computed into `tensors` if they lack."""
-        if not all(source in tensors for source in self.by_name[name].inputs):
-            for other, segment in self.by_name.items():
-                if other not in tensors:
-                    tensors[other] = segment.run(tensors)
-        return self.by_name[name].run(tensors)
+        """One segment's result. The forks above it are computed too, if `tensors` lacks them."""
+        return self._compute(self.above(name, tensors.__contains__)[0], ChainMap({}, tensors))
+
+    def derive(self, name: str, tensors: Tensors, changed: Tensors) -> np.ndarray:
+        """One tensor, once those above it are `changed`, given the results of a `run`."""
+        if name in changed or name not in self.by_name or not changed:
+            return changed.get(name, tensors[name])
+        first = min(self._depths.get(each, -1) for each in changed)
+        needed, _ = self.above(name, lambda each: each in changed or self._depths[each] < first)
+        return self._compute(needed, ChainMap({}, changed, tensors))
+
+    def _compute(self, names: list[str], read: ChainMap[str, np.ndarray]) -> np.ndarray:
+        for name in names:
+            read[name] = self.by_name[name].run(read)
+        return read[names[-1]]
 
     def rerun(self, tensors: Tensors, changed: Tensors) -> Tensors:
         """The tensors that `changed` alters, itself included, given the results of a `run`."""

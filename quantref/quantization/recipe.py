@@ -130,8 +130,11 @@ class Recipe:
 
     def _source(self, name: str) -> Source | None:
         """The tensor of the user's model that a tensor of the equalized graph stands for."""
+        factors = self._equalized.factors.get(name)
+        if factors is not None:
+            name = self._equalized.parents.get(name, name)  # A scaled copy stands for its parent.
         original = self._prepared.source.values.get(name.removesuffix(SUFFIX))
         if original is None or original.synthetic:
             return None
         is_moved = name != original.name or name in self._prepared.moved
-        return Source(original.name, self._equalized.factors.get(name), is_moved)
+        return Source(original.name, factors, is_moved)

@@ -54,6 +54,29 @@ def test_equalization_is_undone():
     assert with_factors.snr > 35 > 20 > without.snr
 
 
+@pytest.mark.parametrize("target", ["onnx", "tflite"])
+@pytest.mark.parametrize("activations", ["int16", "float32"])
+def test_wider_activations_leave_the_weights_to_blame(target, activations):
+    report = compare(digits.ours(target, activations=activations), 2)
+    assert report.layers[0].cause == "weight rounding"
+    assert min(layer.own_snr for layer in report.layers) > 40
+
+
+def test_a_residual_that_reads_the_float_copy_has_no_error():
+    x = ops.variable("x", [1, 200])
+    hidden = ops.tanh(x, name="hidden")
+    codes = ops.quantize(hidden, quant=qr.QuantParams.from_range(-1, 1))
+    reference, twin = (
+        qr.Graph([x], [ops.add(hidden, ops.sin(branch, name="branch"), name="sum")])
+        for branch in (hidden, ops.dequantize(codes))
+    )
+    samples = np.random.default_rng(0).standard_normal((1, 200))
+    report = qr.compare(reference, twin, samples)
+    [layer] = report.layers
+    assert layer.source == "hidden"
+    assert layer.output_snr == pytest.approx(report.outputs[0].snr, abs=0.1)
+
+
 def test_tensors_are_matched_by_structure_without_names():
     named = digits.ours("tflite", **digits.PLAIN)
     nameless = digits.renamed_tflite(named, lambda index, _: f"t{index}")
@@ -98,7 +121,8 @@ def test_metrics_equal_those_computed_directly():
 
 
 def assert_each_wide_scale_ranks_first(reference, data, samples, step):
-    tensors = [value.name for value in layer_tensors(digits.read(data)) if value.type.quant]
+    values = layer_tensors(qr.Interpreter(digits.read(data)))
+    tensors = [value.name for value in values if value.type.quant]
     assert len(tensors) >= 9
     for name in tensors[::step]:
         spoiled = digits.read(digits.with_scale_times(data, name, 50))

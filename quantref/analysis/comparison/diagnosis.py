@@ -45,7 +45,10 @@ class Diagnosis(NamedTuple):
 
 
 class Symptoms(NamedTuple):
-    """`parts` weighs each part of the layer's own error. `limits` is its type's real range."""
+    """`parts` weighs each part of the layer's own error. `limits` is its type's real range.
+
+    `weights` are those of its product. `has_codes` is whether it reads any quantized constant.
+    """
 
     source: str
     parts: Mapping[Part, float]
@@ -54,6 +57,7 @@ class Symptoms(NamedTuple):
     limits: tuple[float, float] | None
     clipped: float
     weights: Value | None
+    has_codes: bool
 
     @property
     def excess_width(self) -> float:
@@ -155,7 +159,10 @@ def _coarse(symptoms: Symptoms) -> Diagnosis:
 def _inner(symptoms: Symptoms) -> Diagnosis:
     keep_float = _override(symptoms, "float32")
     weights = symptoms.weights
-    if weights is None:
+    if weights is None and symptoms.has_codes:
+        evidence = "Most of the error comes from a quantized constant, such as an embedding table."
+        return Diagnosis(Cause.WEIGHT_ROUNDING, evidence, keep_float, "Keep the layer in float.")
+    if weights is None or not symptoms.has_codes:
         evidence = "The layer's result differs by more than the rounding of its output."
         return Diagnosis(Cause.ARITHMETIC, evidence, keep_float, "Keep the layer in float.")
     evidence = f"Most of the error comes from its {weights.type.dtype} weights and its bias."

@@ -27,6 +27,7 @@ from quantref.analysis.progress import Progress, reporting
 from quantref.analysis.segments import (
     Segment,
     Tensors,
+    holds_codes,
     host_backend,
     operator_name,
     trace_from_rest,
@@ -89,7 +90,8 @@ class _Tally:
         self.spread = Spread(axis)
         self.energies = dict.fromkeys(Part, 0.0)
         self.harms: dict[Part, float] = {}
-        self.harm: float | None = None
+        # None until it is measured, for a layer that errs.
+        self.harm: float | None = 0.0
         self.limits: tuple[float, float] | None = None
         self._outside = self._count = 0
 
@@ -100,6 +102,8 @@ class _Tally:
         self.spread.add(expected)
         for part, error in probe.errors(match).items():
             self.energies[part] += energy(match.unscaled(error))
+        if self.energies[Part.OWN]:
+            self.harm = None
         self._count += expected.size
         if kind.quant is not None:
             low, high = real_limits(kind, expected.shape)
@@ -122,8 +126,17 @@ class _Tally:
         clipped = self._outside / max(self._count, 1)
         parts = self.harms if self.harms.get(Part.OWN) else self.energies
         weights = None if self.segment is None else _weights(self.segment)
-        source = self.match.source.name
-        return Symptoms(source, parts, self.own_snr, self.spread, self.limits, clipped, weights)
+        values = () if self.segment is None else self.segment.graph.values.values()
+        return Symptoms(
+            source=self.match.source.name,
+            parts=parts,
+            own_snr=self.own_snr,
+            spread=self.spread,
+            limits=self.limits,
+            clipped=clipped,
+            weights=weights,
+            has_codes=any(value.data is not None and holds_codes(value) for value in values),
+        )
 
     def row(self, diagnosis: Diagnosis) -> LayerError:
         tensor, source, symptoms = self.match.tensor, self.match.source, self.symptoms()
@@ -177,20 +190,23 @@ class _Study:
             probe, actual = self._probe(pair)
             for name, tally in self._tallies.items():
                 tally.add(probe, actual[name])
-        suspects = sorted(self._tallies.values(), key=lambda t: t.own_snr)[:_MAX_HARM_LAYERS]
-        cost = len(suspects) * sum(array.size + _SEGMENT_OVERHEAD for array in actual.values())
+        erring = [tally for tally in self._tallies.values() if tally.energies[Part.OWN]]
+        suspects = sorted(erring, key=lambda tally: tally.own_snr)[:_MAX_HARM_LAYERS]
+        cost = 1 + len(suspects) * sum(array.size + _SEGMENT_OVERHEAD for array in actual.values())
         count = int(np.clip(_HARM_ELEMENTS // cost, min(2, len(feeds)), len(feeds)))
         few = [feeds[index * len(feeds) // count] for index in range(count)]
         harms = self._harms("ranking layers", few, suspects, [Part.OWN])
         for tally, harm in harms.items():
             tally.harm = harm[Part.OWN]
         # An error's size does not tell its effect: a clipped value may not matter to any reader.
-        worst = self._ranked()[:_DISSECTED_LAYERS]
+        worst = [tally for tally in self._ranked() if tally in harms][:_DISSECTED_LAYERS]
         parts = [part for part in Part if part is not Part.OWN]
         for tally, harm in self._harms("finding causes", few, worst, parts).items():
             tally.harms = harms[tally] | harm
         diagnoses = self._diagnoses()
-        return [tally.row(diagnoses[tally]) for tally in self._ranked()]
+        # Mixed models have many float tensors that are exact, and would only crowd the report.
+        shown = [t for t in self._ranked() if t.limits or t.energies[Part.OWN]] or self._ranked()
+        return [tally.row(diagnoses[tally]) for tally in shown]
 
     def _probe(self, pair: Sequence[Tensors]) -> tuple[Probe, Tensors]:
         actual = trace_from_rest(self._other, pair[1], self._tallies)
@@ -225,15 +241,15 @@ class _Study:
 
     def _ranked(self) -> list[_Tally]:
         """Of equal harms the earlier comes first, so a cause precedes its effect."""
-        return sorted(self._tallies.values(), key=lambda t: 1 if t.harm is None else -t.harm)
+        return sorted(self._tallies.values(), key=lambda t: (t.harm == 0, -(t.harm or 0)))
 
     def _diagnoses(self) -> dict[_Tally, Diagnosis]:
         """A tensor whose scale corrupts its readers takes on their harm."""
         symptoms = {tally: tally.symptoms() for tally in self._tallies.values()}
         diagnoses = {tally: diagnose(each) for tally, each in symptoms.items()}
         for tally in symptoms:
-            inputs = () if tally.segment is None else tally.segment.inputs
-            for operand in filter(None, map(self._tallies.get, inputs)):
+            for match in self._bench.operands[tally.match]:
+                operand = self._tallies[match.tensor.name]
                 if is_victim(symptoms[tally], symptoms[operand]):
                     operand.harm = max(operand.harm or 0, tally.harm or 0)
                     diagnoses[tally] = bad_input(operand.name)

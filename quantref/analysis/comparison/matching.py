@@ -6,6 +6,7 @@ each layer runs alone on the reference's values, and its result is sought just b
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ from quantref.graph import Graph, Operator, Value
 from quantref.ops.products import Product
 from quantref.ops.unary import Dequantize, Quantize
 from quantref.passes.layout import SUFFIX, TRANSPOSED
+from quantref.passes.qdq import fold_quantization
 from quantref.runtime import Interpreter
 
 # The relative squared error below which two tensors are taken to be the same one.
@@ -76,7 +78,8 @@ class _Fit(NamedTuple):
 
     @property
     def is_alike(self) -> bool:
-        return self.rounded < _ALIKE or self.cosine > _PARALLEL
+        is_copied = self.match.tensor.type.quant is not None and self.cosine > _PARALLEL
+        return self.rounded < _ALIKE or is_copied
 
 
 def channel_axis(reference: Graph, match: Match) -> int:
@@ -93,16 +96,23 @@ def channel_axis(reference: Graph, match: Match) -> int:
     return axis if shapes[0][1:] == shapes[1][1:] else -1
 
 
-def layer_tensors(graph: Graph) -> list[Value]:
-    """The quantized activations, or all real ones if there are none; and the outputs."""
+def layer_tensors(model: Interpreter) -> list[Value]:
+    """The real activations that the runtime holds, but for the float halves of pairs."""
+    graph = model.graph
     varying = varying_values(graph)
-    real = [value for value in graph.activations if value in varying and is_real(value.type)]
-    if graph.format is not None:
-        real = [value for value in real if not value.synthetic or _is_quantize(value)]
-    if not any(value.type.quant for value in real):
-        return [value for value in real if value.producer is not None]
-    outputs = [v for v in graph.outputs if v.producer and not isinstance(v.producer.op, Dequantize)]
-    return [value for value in real if value.type.quant or value in outputs]
+    held = fold_quantization(graph, model.arithmetic).values
+
+    def is_layer(value: Value) -> bool:
+        if value.synthetic and graph.format is not None and not _is_quantize(value):
+            return False
+        if value.type.quant is not None:
+            return True
+        if value.producer is None or isinstance(value.producer.op, Dequantize):
+            return False
+        is_read = any(not isinstance(node.op, Quantize) for node in graph.users[value])
+        return value.name in held and (is_read or value in graph.outputs)
+
+    return [v for v in graph.activations if v in varying and is_real(v.type) and is_layer(v)]
 
 
 def _is_quantize(value: Value) -> bool:
@@ -116,6 +126,10 @@ def arrangements(source: Sequence[int], shape: Sequence[int]) -> list[tuple[int,
         return [length for length in lengths if length != 1]
 
     found: list[tuple[int, ...] | None] = [None] if squeezed(source) == squeezed(shape) else []
+    # A matrix product may take all leading axes as its rows.
+    is_rows = 2 in (len(source), len(shape)) and tuple(source[-1:]) == tuple(shape[-1:])
+    if not found and is_rows and math.prod(source) == math.prod(shape):
+        return [None]
     if len(source) == 4:
         found += [axes for axes in _LAYOUTS if [source[axis] for axis in axes] == list(shape)]
     return found
@@ -124,7 +138,7 @@ def arrangements(source: Sequence[int], shape: Sequence[int]) -> list[tuple[int,
 def match_tensors(
     reference: Interpreter, other: Interpreter, feeds: Sequence[Tensors], backend: str
 ) -> tuple[list[Match], list[Value]]:
-    """The matches in running order, and the tensors that have none, judged on one sample."""
+    """The matches in running order, and the quantized tensors without one, from one sample."""
     return _Matcher(reference, other, feeds, backend).run()
 
 
@@ -138,10 +152,11 @@ class _Matcher:
         self._order = {value: index for index, value in enumerate(real)}
         reference.reset()
         self._truth = reference.trace(feeds[0], [value.name for value in real])
-        self._tensors = layer_tensors(other.graph)
+        self._tensors = layer_tensors(other)
         self._segments = Segments(other, [value.name for value in self._tensors], backend)
         self._values = dict(feeds[1]) | self._segments.state
         self._stated = read_sources(other.graph)
+        self._is_equalized = any(each.factors is not None for each in self._stated.values())
         self._inputs = dict(paired(other.graph.inputs, reference.graph.inputs))
         self._outputs = dict(paired(other.graph.outputs, reference.graph.outputs))
         # For each tensor, the latest tensor of the reference that it is known to follow from.
@@ -167,7 +182,8 @@ class _Matcher:
             for value, fit in found.items()
             if fit.is_alike or fit.match.source not in taken or self._named(value)
         }
-        return list(matches.values()), [value for value in self._tensors if value not in matches]
+        unmatched = [value for value in self._tensors if value not in matches and value.type.quant]
+        return list(matches.values()), unmatched
 
     def _adopt(self, match: Match) -> None:
         """Go on from the reference's own values, so that no error carries into later matches."""
@@ -185,22 +201,27 @@ class _Matcher:
             return _best(self._fits(value, self._reference.values[stated.name], stated))
         named = _best(fit for source in self._named(value) for fit in self._fits(value, source))
         origin = self._origins.get(value.name)
+        if self._is_equalized and segment is not None and value not in self._outputs:
+            # Without metadata, a tensor's factors are unknown; but a model's input has none.
+            follows_input = origin in self._reference.inputs and _only_stores(segment)
+            if not follows_input:
+                return None
         if segment is None or origin is None or (named is not None and named.is_alike):
             return named
         products = sum(isinstance(node.op, Product) for node in segment.graph.nodes)
-        op = main_node(segment).op
-        only_stores = isinstance(op, PLUMBING) or op.is_view
+        kind, only_stores = _kind(main_node(segment).op), _only_stores(segment)
         # Clipped to a gate's range, many a tensor looks like the gate. So a likeness counts only
         # if the reference runs the same operator on the way, or if it is beyond doubt.
         nearby = _best(
             fit
             for source, kinds in self._below(origin, products)
             for fit in self._fits(value, source)
-            if only_stores or _kind(op) in kinds or fit.unrounded < _BEYOND_DOUBT
+            if only_stores or kind in kinds or fit.unrounded < _BEYOND_DOUBT
         )
         if nearby is not None and nearby.is_alike:
             return nearby
-        return named or (nearby if products and not self._stated else None)
+        # A bad range can ruin a quantized layer beyond recognition.
+        return named or (nearby if products and value.type.quant is not None else None)
 
     def _named(self, value: Value) -> list[Value]:
         """The tensors that share a name or a role with this one, or with its float twins."""
@@ -245,6 +266,10 @@ class _Matcher:
             actual = to_real(value.type, stored)
             distances = _distance(rounded, actual), _distance(expected, actual)
             yield _Fit(match, *distances, likeness(expected, actual).cosine)
+
+
+def _only_stores(segment: Segment) -> bool:
+    return all(isinstance(node.op, PLUMBING) or node.op.is_view for node in segment.graph.nodes)
 
 
 def _kind(op: Operator) -> type:

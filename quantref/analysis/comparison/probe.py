@@ -7,9 +7,9 @@ model's types. So a layer's own error holds nothing that it would inherit.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from enum import Enum, auto
-from typing import NamedTuple
 
 import numpy as np
 
@@ -35,14 +35,6 @@ class Part(Enum):
     SATURATION = auto()
 
 
-class Isolated(NamedTuple):
-    """One layer's real results in the other model's layout and scaling."""
-
-    ideal: np.ndarray
-    actual: np.ndarray
-    unsaturated: np.ndarray
-
-
 class Bench:
     """Both models, cut at their matched tensors."""
 
@@ -55,6 +47,15 @@ class Bench:
         sources = [*(match.source for match in matches), *self.judged]
         self.reference = Segments(reference, [value.name for value in sources], backend)
         self.other = Segments(other, self.matches, backend)
+        # The matched tensors that each layer reads, and the layers that read each of those.
+        self.operands: dict[Match, list[Match]] = {match: [] for match in matches}
+        self.readers: dict[Match, list[Match]] = {match: [] for match in matches}
+        for name in filter(self.matches.__contains__, self.other.by_name):
+            _, known = self.other.above(name, self.matches.__contains__)
+            for operand in filter(None, map(self.matches.get, known)):
+                self.operands[self.matches[name]].append(operand)
+                self.readers[operand].append(self.matches[name])
+        self.copies = Counter(match.source for match in matches)
         self.unsaturated = None
         if saturates(other.arithmetic):
             model = Interpreter(other.graph, backend, without_saturation(other.arithmetic))
@@ -79,12 +80,10 @@ class Probe:
         self._bench = bench
         self._shapes = {name: array.shape for name, array in actual.items()}
         self._truth = bench.reference.run(feeds[0])
-        self._rounded: Tensors = {}
-        as_sources: Tensors = {}
-        for name, match in bench.matches.items():
-            self._rounded[name] = to_stored(match.tensor.type, self.expected(match))
-            as_sources[match.source.name] = to_stored(match.source.type, self._as_source(match))
-        self._ideal = bench.reference.run(feeds[0], as_sources)
+        self._rounded = {
+            name: to_stored(match.tensor.type, self.expected(match))
+            for name, match in bench.matches.items()
+        }
         self._actual = bench.other.run(feeds[1], self._rounded)
         self._unsaturated = self._actual
         if bench.unsaturated is not None:
@@ -94,25 +93,16 @@ class Probe:
         """What the tensor would hold if nothing were rounded."""
         return match.from_source(self._real_truth(match.source), self._shapes[match.tensor.name])
 
-    def isolated(self, match: Match) -> Isolated:
-        name, kind = match.tensor.name, match.tensor.type
-        ideal = to_real(match.source.type, self._ideal[match.source.name])
-        segment = self._bench.other.by_name.get(name)
-        for before in map(self._bench.matches.get, segment.inputs if segment else ()):
-            if before is not None and before.source is match.source:
-                ideal = self._as_source(before)  # The layer only stores its input in another way.
-        return Isolated(
-            match.from_source(ideal, self._shapes[name]),
-            to_real(kind, self._actual[name]),
-            to_real(kind, self._unsaturated[name]),
-        )
-
     def errors(self, match: Match) -> dict[Part, np.ndarray]:
-        ideal, actual, unsaturated = self.isolated(match)
-        kind = match.tensor.type
+        """In real values, and in the other model's layout and scaling."""
+        name, kind, source = match.tensor.name, match.tensor.type, match.source
+        operands = {each.source.name: self._as_source(each) for each in self._bench.operands[match]}
+        result = self._bench.reference.derive(source.name, self._truth, operands)
+        ideal = match.from_source(to_real(source.type, result), self._shapes[name])
+        actual = to_real(kind, self._actual[name])
         if energy(actual - ideal) <= _FLOAT_NOISE * energy(ideal) and not np.isnan(actual).any():
             return dict.fromkeys(Part, np.zeros_like(ideal))
-        clipped = clip(kind, ideal)
+        clipped, unsaturated = clip(kind, ideal), to_real(kind, self._unsaturated[name])
         return {
             Part.OWN: actual - ideal,
             Part.CLIPPING: clipped - ideal,
@@ -134,7 +124,12 @@ class Probe:
         truth = self._real_truth(source)
         error = match.to_source(np.where(np.isfinite(error), error, 0), truth.shape)
         changed = {source.name: to_stored(source.type, truth + error)}
-        altered = self._bench.reference.rerun(self._truth, changed)
+        reference, readers = self._bench.reference, self._bench.readers[match]
+        if readers and self._bench.copies[source] > 1:
+            # Only its readers see this copy's error: a residual connection may read another copy.
+            names = [reader.source.name for reader in readers]
+            changed = {name: reference.derive(name, self._truth, changed) for name in names}
+        altered = reference.rerun(self._truth, changed)
         # A final softmax lies beyond the judged tensors.
         reached = [value for value in self._bench.judged if value.name in altered]
         reached = reached or [value for value in self._bench.outputs if value.name in altered]
@@ -152,6 +147,7 @@ class Probe:
         return to_real(value.type, self._truth[value.name])
 
     def _as_source(self, match: Match) -> np.ndarray:
-        """The rounded tensor's real values, as the reference holds them."""
+        """The rounded tensor, as the reference holds it."""
         real = to_real(match.tensor.type, self._rounded[match.tensor.name])
-        return match.to_source(real, self._truth[match.source.name].shape)
+        shape = self._truth[match.source.name].shape
+        return to_stored(match.source.type, match.to_source(real, shape))

@@ -45,7 +45,7 @@ def rewrite(
     """Apply the factors. SiLU and hard-swish become products with a gate where they must."""
     rewriter = _Rewriter(graph, tensors, factors, placement, target)
     rewritten = transform(graph, rewriter.visit)
-    by_name = {value.name: each for value, each in factors.tensors.items()}
+    by_name = {value.name: each for value, each in factors.tensors.items()} | rewriter.copy_factors
     exact = frozenset(rewriter.parents.keys() - {copy.name for copy in rewriter.copies.values()})
     return Equalized(rewritten, rewriter.tensors, by_name, rewriter.parents, exact)
 
@@ -65,6 +65,7 @@ class _Rewriter:
         self._placement = placement
         self._target = target
         self.copies: dict[Value, Value] = {}
+        self.copy_factors: dict[str, np.ndarray] = {}
         self.parents: dict[str, str] = {}
         self.tensors = dict(tensors)
         self.tensors |= {v.name: tensors[v.name].scaled(f) for v, f in factors.tensors.items()}
@@ -104,6 +105,7 @@ class _Rewriter:
         if source not in self.copies:
             name = self._added(source, "scaled", self._original[source.name].scaled(factors))
             self.copies[source] = apply(Multiply(), x, _constant(factors), name=name)
+            self.copy_factors[name] = factors
         return self.copies[source]
 
     def _gated(self, old: Node, x: Value, factors: np.ndarray | None) -> Value:
