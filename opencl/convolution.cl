@@ -17,8 +17,9 @@
 #define TILE_VECTORS (VECTORS * ACROSS)
 #define WORD_ELEMENTS (PACKED ? 4 : 1)
 #define STEP_CHUNKS (STEP * WORD_ELEMENTS / CHUNK)
-// So many items share the loading of one patch.
-#define LOADERS (GROUP < STEP_CHUNKS ? GROUP : STEP_CHUNKS)
+// So many items share the loading of one patch, which leaves each of them 8 patches at most.
+#define LOADERS LEAST(LEAST(GROUP, STEP_CHUNKS), GROUP == 1 ? 1 : 8 * GROUP / TILE_ROWS)
+#define LEAST(a, b) ((a) < (b) ? (a) : (b))
 // Spare words put neighbouring patches in different banks.
 #define PATCH_WORDS (STEP + (DOWN > 1 ? 4 : 0))
 

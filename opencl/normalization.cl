@@ -10,7 +10,8 @@ KERNEL softmax(INPUT(x), OUTPUT(y), Rows rows, float beta, int is_logarithm, Cod
     const Row row = own_row(rows);
     const float sign = beta < 0.0f ? -1.0f : 1.0f;
     float largest = -INFINITY;
-    FOR_SHARE(rows, row) largest = larger(largest, sign * load_real(BYTES(x), index, x_codec));
+    FOR_SHARE(rows, row)
+        largest = fold_reals(MAXIMUM, largest, sign * load_real(BYTES(x), index, x_codec));
     largest = team_reals(MAXIMUM, largest, shared, rows);
 
 #define SHIFTED ((sign * load_real(BYTES(x), index, x_codec) - largest) * fabs(beta))
@@ -52,7 +53,7 @@ KERNEL normalize_rows(INPUT(x), INPUT(scale), INPUT(bias), OUTPUT(y), Rows rows,
         partial = add_carefully(partial, centered * centered);
     }
     const float squares = team_reals(SUM, settled(partial), shared, rows);
-    const float norm = larger(sqrt(squares / count + epsilon), least);
+    const float norm = fold_reals(MAXIMUM, sqrt(squares / count + epsilon), least);
     if (!row.stores) return;
     FOR_SHARE(rows, row) {
         float result = (load_real(BYTES(x), index, x_codec) - mean) / norm;

@@ -3,36 +3,16 @@
 // FINISH    how sums are rescaled; see below
 // STORED    the C type of an output element
 // LEAKY     whether negative sums have factors of their own
+// TIES      whether `tie` can change a result
 // ALIGNED   whether every vector of the output is whole and aligned
+
+#include "vectors.cl"
 
 #define BY_ACTIVATION 0  // floats
 #define BY_FIXED 1       // FixedRescale
 #define BY_HIGH_WORD 2   // FixedRescale with every shift from 32 on, which needs no wide shift
 #define BY_FLOAT32 3     // FloatRescale, for codes of up to 16 bits
 #define BY_FLOAT64 4     // FloatRescale, in integers: many devices have no doubles
-
-#define PASTE(a, b) a##b
-#define JOIN(a, b) PASTE(a, b)
-
-#if LANES == 1
-#define VECTOR(name) name
-#else
-#define VECTOR(name) JOIN(name, LANES)
-#endif
-
-typedef VECTOR(int) ints;
-typedef VECTOR(uint) uints;
-typedef VECTOR(long) longs;
-typedef VECTOR(ulong) ulongs;
-typedef VECTOR(float) floats;
-
-#define as_ints VECTOR(as_int)
-#define as_uints VECTOR(as_uint)
-#define as_floats VECTOR(as_float)
-#define to_ints VECTOR(convert_int)
-#define to_longs VECTOR(convert_long)
-#define to_ulongs VECTOR(convert_ulong)
-#define to_floats VECTOR(convert_float)
 
 typedef struct {
     Activation activation;
@@ -83,9 +63,8 @@ INLINE ints rescale(ints values, Factor factor)
 {
     const longs wide = to_longs(factor.wide_high) << 32 | to_longs(factor.wide_low);
 #if FINISH == BY_FLOAT32
-    // Beside 1.5 * 2**23 a float has no fraction, so this addition rounds to even.
     const floats steps = to_floats(values) * as_floats(factor.multiplier);
-    return as_ints(clamp(steps, -0x1p21f, 0x1p21f) + 0x1.8p23f) - as_int(0x1.8p23f);
+    return as_ints(clamp(steps, -0x1p21f, 0x1p21f) + ROUNDER) - as_int(ROUNDER);
 #elif FINISH == BY_FLOAT64
     // Rounding the product to 53 bits matters only where that lifts it onto a tie. Adding half of
     // its last place before the one rounding here does the same.
@@ -98,7 +77,7 @@ INLINE ints rescale(ints values, Factor factor)
     const longs sign = to_longs(values < 0 ? -factor.multiplier : factor.multiplier);
     return saturate(((halves + 1) >> 1) * sign);
 #else
-    const longs tie = to_longs(factor.tie & as_uints(values >> 31));
+    const longs tie = TIES ? to_longs(factor.tie & as_uints(values >> 31)) : (longs)0;
     const longs scaled = to_longs(values) * to_longs(factor.multiplier) + (wide - tie);
 #if FINISH == BY_HIGH_WORD
     return to_ints(scaled >> 32) >> (factor.shift - 32);
@@ -114,7 +93,7 @@ INLINE sums finish(sums values, Factors factors, Stage stage)
 #if LEAKY
     steps = values < 0 ? rescale(values, factors.factor[1]) : steps;
 #endif
-    return clamp(steps, (ints)stage.low, (ints)stage.high) + stage.zero_point;
+    return min(max(steps, stage.low), stage.high) + stage.zero_point;
 }
 
 #endif

@@ -24,7 +24,7 @@ INLINE Position output_position(Window window)
 
 INLINE float pool(int pooling, float so_far, float value)
 {
-    if (pooling == MaxPool2D) return larger(so_far, value);
+    if (pooling == MaxPool2D) return LARGER(so_far, value);
     return so_far + (pooling == L2Pool2D ? value * value : value);
 }
 

@@ -35,7 +35,7 @@ INLINE float fold_reals(int fold, float a, float b)
 {
     if (fold == SUM) return a + b;
     if (fold == PRODUCT) return a * b;
-    return fold == MAXIMUM ? larger(a, b) : smaller(a, b);
+    return fold == MAXIMUM ? LARGER(a, b) : SMALLER(a, b);
 }
 
 INLINE long fold_integers(int fold, long a, long b)

@@ -29,23 +29,25 @@ typedef struct {
     int ties_away;
     int adds_first;  // whether the zero point is added before rounding
     int low, high;
+    int truncates;  // whether these are plain integers, which a cast makes
 } Codec;
 
 typedef struct {
     float low, high, slope;
 } Activation;
 
-// A macro, to serve scalars and vectors. Unlike clamp(), these comparisons keep a NaN.
-#define ACTIVATE(value, activation)                                 \
-    do {                                                            \
-        value = value < 0.0f ? value * (activation).slope : value;  \
-        value = value < (activation).low ? (activation).low : value; \
+// Macros, to serve scalars and vectors. Unlike fmax() and clamp(), they keep a NaN.
+#define LARGER(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
+#define SMALLER(a, b) ((a) < (b) || (a) != (a) ? (a) : (b))
+#define ACTIVATE(value, activation)                                    \
+    do {                                                               \
+        value = value < 0.0f ? value * (activation).slope : value;     \
+        value = value < (activation).low ? (activation).low : value;   \
         value = value > (activation).high ? (activation).high : value; \
     } while (0)
 
-INLINE float larger(float a, float b) { return a > b || isnan(a) ? a : b; }
-
-INLINE float smaller(float a, float b) { return a < b || isnan(a) ? a : b; }
+// Beside this a float has no fraction, so adding it rounds to even. It holds for up to 2**22.
+#define ROUNDER 0x1.8p23f
 
 INLINE int load_code(const global uchar *bytes, uint index, int dtype)
 {
@@ -84,12 +86,17 @@ INLINE float load_real(const global uchar *bytes, uint index, Codec codec)
 INLINE int quantize(float value, Codec codec)
 {
     float steps = codec.multiplies ? value * codec.scale : value / codec.scale;
-    steps = isnan(steps) ? 0.0f : steps;
+    steps = steps != steps ? 0.0f : steps;
     if (codec.adds_first) steps += codec.zero_point;
-    steps = codec.ties_away ? round(steps) : rint(steps);
-    if (!codec.adds_first) steps += codec.zero_point;
-    return (int)clamp(steps, (float)codec.low, (float)codec.high);
+    steps = steps < -0x1p21f ? -0x1p21f : steps > 0x1p21f ? 0x1p21f : steps;
+    const float even = steps + ROUNDER - ROUNDER, away = steps + (steps < 0.0f ? -0.5f : 0.5f);
+    const bool is_tie = steps - even == 0.5f || even - steps == 0.5f;
+    const int code = codec.ties_away && is_tie ? away : even;
+    return min(max(codec.adds_first ? code : code + codec.zero_point, codec.low), codec.high);
 }
+
+// What does not fit gives the least value, as on x86-64.
+INLINE long truncated(float value) { return fabs(value) < 0x1p63f ? (long)value : LONG_MIN; }
 
 INLINE ushort to_bfloat16(float value)
 {
@@ -103,6 +110,7 @@ INLINE void store_real(global uchar *bytes, uint index, Codec codec, float value
     else if (codec.dtype == FLOAT16) vstore_half_rte(value, index, (global half *)bytes);
     else if (codec.dtype == BFLOAT16) ((global ushort *)bytes)[index] = to_bfloat16(value);
     else if (codec.dtype == BOOL) bytes[index] = value != 0.0f;
+    else if (codec.truncates) store_integer(bytes, index, codec.dtype, truncated(value));
     else store_integer(bytes, index, codec.dtype, quantize(value, codec));
 }
 

@@ -5,9 +5,10 @@ import pytest
 
 import quantref as qr
 from quantref import ops
-from quantref.arithmetic import Arithmetic, Rounding, Rule, get_arithmetic
+from quantref.arithmetic import Arithmetic, Rounding, Rule
 from quantref.ops.declaration import OPERATORS
 from quantref.ops.unary import Unary
+from tests.arithmetic.test_tflite_operators import ENTRIES
 from tests.support.opencl import STYLES, assert_matches_definition, needs_opencl, styled
 from tests.support.opencl_cases import CASES
 from tests.support.quantized_nodes import draw_case
@@ -27,23 +28,25 @@ def test_case(name, style):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("preset", ["litert", "tflite-micro", "xnnpack"])
-def test_every_rule_of_a_preset(preset):
-    for key in get_arithmetic(preset, None).rules:
-        for seed in range(4 * (":" in key)):
-            case = draw_case(key, seed, dyadic=seed % 2 == 1)
-            assert_matches_definition(case.graph, case.inputs, preset, native=False)
+@pytest.mark.parametrize(("preset", "key"), ENTRIES)
+def test_every_verified_rule(preset, key):
+    for seed in range(4):
+        case = draw_case(key, seed, dyadic=seed % 2 == 1)
+        assert_matches_definition(case.graph, case.inputs, preset, native=False)
 
 
-def test_float_functions_on_zeros_infinities_and_nans():
+@pytest.mark.parametrize("repeats", [1, pytest.param(400, marks=pytest.mark.slow)])
+def test_float_functions_on_zeros_infinities_and_nans(repeats):
+    """On a large tensor, each has a program of its own that works on vectors."""
     from quantref.runtime.opencl.sources import enum
 
-    a, b = ops.variable("a", (len(EDGES), 1)), ops.variable("b", EDGES.shape)
+    grid = np.meshgrid(np.tile(EDGES, repeats), EDGES)
+    feeds = dict(zip("ab", grid, strict=True))
+    a, b = (ops.variable(name, array.shape) for name, array in feeds.items())
     for name in enum("real_functions", "Function").keys() - {"Quantize", "Cast"}:
         declared = OPERATORS[name]
         inputs = [a] if issubclass(declared, Unary) else [a, b]
         graph = qr.Graph([a, b], [qr.graph.apply(declared(), *inputs)])
-        feeds = {"a": EDGES[:, None], "b": EDGES}
         interpreter = qr.Interpreter(graph, "opencl")
         assert not interpreter.fallbacks(feeds)
         [actual], [expected] = (

@@ -80,8 +80,8 @@ class OpenClPlan(Plan):
         with self._backend.device.reporting(), self._turn:
             for first in range(0, len(batch), program.runs):
                 part = batch[first : first + program.runs]
-                for place, *arrays in zip(program.inputs, *part, strict=True):
-                    copies.append(place.write(queue, np.stack(arrays) if part[1:] else arrays[0]))
+                for inlet, *arrays in zip(program.inlets, *part, strict=True):
+                    copies.append(inlet.send(queue, arrays))
                 for _, action in program.actions:
                     action(queue, len(part))
                 for value, stack in zip(program.results, stacks, strict=True):
@@ -106,8 +106,9 @@ class OpenClPlan(Plan):
         with device.reporting(), self._turn:
             properties = cl.command_queue_properties.PROFILING_ENABLE
             queue = cl.CommandQueue(device.context, properties=properties)
-            for place, array in zip(program.inputs, inputs, strict=True):
-                place.write(queue, array)
+            for inlet, array in zip(program.inlets, inputs, strict=True):
+                inlet.send(queue, [array])
+            queue.finish()
             for node, action in program.actions:
                 start = perf_counter()
                 event = action(queue, 1)

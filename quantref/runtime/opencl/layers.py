@@ -90,13 +90,14 @@ def _emit_tiled(builder: Builder, layer: Layer, matrices: int) -> None:
     is_packed = is_fixed and traits.has_dot4 and not layer.is_float
     joins_runs = is_fixed and not builder.is_constant(layer.x)
     rows = layer.pixels // matrices
-    joined, apart = (builder.runs, 1) if joins_runs else (1, builder.runs)
-    tile = choose_tile(traits, rows * joined, group_outputs, matrices * layer.groups * apart)
-    width = tile.width(traits.lanes)
-    channels = _channel_table(layer.outputs, layer.groups, width)
     chunk = _chunk(group_channels, traits, is_packed)
     word = 4 if is_packed else 1
     depth = round_up(layer.depth, max(4 * word, chunk))
+    joined, apart = (builder.runs, 1) if joins_runs else (1, builder.runs)
+    repeats = matrices * layer.groups * apart
+    tile = choose_tile(traits, rows * joined, group_outputs, depth // word, repeats)
+    width = tile.width(traits.lanes)
+    channels = _channel_table(layer.outputs, layer.groups, width)
 
     def pack(filters: np.ndarray) -> np.ndarray:
         """[panels, depth in words, width, word], padded with zeros."""
@@ -105,7 +106,7 @@ def _emit_tiled(builder: Builder, layer: Layer, matrices: int) -> None:
 
     centers, excess = np.zeros(1, np.int32), None
     if is_packed:
-        weights, centers, excess = _byte_weights(builder, layer, pack, width)
+        weights, centers, excess = _byte_weights(builder, layer, pack, width, depth)
         centers = centers[channels]
     else:
         weights = _float_weights(builder, layer, pack, (width, depth), matrices)
@@ -226,7 +227,7 @@ def _float_weights(
 
 
 def _byte_weights(
-    builder: Builder, layer: Layer, pack: Pack, width: int
+    builder: Builder, layer: Layer, pack: Pack, width: int, depth: int
 ) -> tuple[cl.Buffer, np.ndarray, np.ndarray]:
     """Packed signed bytes, each filter's zero point in them, and what x's adds to each sum."""
     data = layer.w.data
@@ -245,5 +246,5 @@ def _byte_weights(
         return (pack(layer.filters(data)) + shifts[:, None, :, None]).astype(np.int8)
 
     signed_zero = zero_point_of(layer.x.type) - 128 * (layer.x.type.dtype == np.uint8)
-    weights = builder.resident(data, _key(layer, ("bytes", width)), packed)
+    weights = builder.resident(data, _key(layer, ("bytes", width, depth)), packed)
     return weights, centers, signed_zero * sums

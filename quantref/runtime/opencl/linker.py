@@ -27,13 +27,12 @@ class Place:
     offset: int = 0
     stride: int = 0
 
-    def write(self, queue: cl.CommandQueue, array: np.ndarray, run: int = 0) -> cl.Event | None:
+    def write(self, queue: cl.CommandQueue, array: np.ndarray) -> cl.Event | None:
         """Start a copy. Its event keeps the array alive, and waits for the copy when dropped."""
         if not array.size:
             return None
-        offset = self.offset + run * self.stride
         return cl.enqueue_copy(
-            queue, self.buffer, as_bytes(array), dst_offset=offset, is_blocking=False
+            queue, self.buffer, as_bytes(array), dst_offset=self.offset, is_blocking=False
         )
 
     def read(self, queue: cl.CommandQueue, array: np.ndarray) -> cl.Event | None:
@@ -42,6 +41,34 @@ class Place:
         return cl.enqueue_copy(
             queue, as_bytes(array), self.buffer, src_offset=self.offset, is_blocking=False
         )
+
+
+class Inlet:
+    """Gathers the arrays of several runs in memory that the driver can send from directly."""
+
+    def __init__(self, place: Place, kind: TensorType, runs: int) -> None:
+        self._place = place
+        self._kind = kind
+        self._runs = runs
+        self._stack: np.ndarray | None = None
+        self._sending: cl.Event | None = None
+
+    def send(self, queue: cl.CommandQueue, arrays: Sequence[np.ndarray]) -> cl.Event | None:
+        if len(arrays) == 1 or not self._kind.size:
+            return self._place.write(queue, arrays[0])
+        if self._sending is not None:
+            self._sending.wait()
+        stack = np.stack(arrays, out=self._pinned(queue)[: len(arrays)])
+        self._sending = self._place.write(queue, stack)
+        return self._sending
+
+    def _pinned(self, queue: cl.CommandQueue) -> np.ndarray:
+        if self._stack is None:
+            size = self._runs * self._kind.nbytes
+            buffer = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, size)
+            mapped, _ = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.WRITE, 0, size, np.uint8)
+            self._stack = mapped.view(self._kind.dtype).reshape(self._runs, *self._kind.dims)
+        return self._stack
 
 
 class Program:
@@ -54,7 +81,7 @@ class Program:
         graph = builder.graph
         self.results = [*graph.outputs, *(value for _, value, _ in builder.checks)]
         self.run_bytes = self._allocate([*graph.inputs, *self.results]) // self.runs
-        self.inputs = [self.place(value) for value in graph.inputs]
+        self.inlets = [Inlet(self.place(value), value.type, self.runs) for value in graph.inputs]
         self.checks = builder.checks
         self.fallbacks = list(builder.fallbacks)
         self.uses_host = any(isinstance(call, HostCall) for call in builder.calls)

@@ -48,14 +48,19 @@ def describe(finish: OutputStage | Activation, channels: np.ndarray, is_tuned: b
         factors = np.zeros((len(channels), 5, lanes), np.int32)
         return Stage(options, factors, (activation_struct(finish), 0, 0, 0))
     rescales = _rescales(finish)
+    has_ties = True
     if isinstance(finish.rescale, FloatRescale):
         name = f"BY_{finish.rescale.factor.dtype.name.upper()}"
-    else:
+    elif is_tuned:
         is_high = all(_fields(rescale)[1].min() >= 32 for rescale in rescales)
-        name = "BY_HIGH_WORD" if is_high and is_tuned else "BY_FIXED"
+        name = "BY_HIGH_WORD" if is_high else "BY_FIXED"
+        # Under a ReLU, negative sums clamp to one code however their ties round.
+        has_ties = finish.low < finish.zero_point
+    else:
+        name = "BY_FIXED"
     fields = [field for rescale in rescales for field in _fields(rescale)]
     factors = np.stack([np.take(f, channels, mode="clip").astype(np.int32) for f in fields], 1)
-    options = {"FINISH": name, "LEAKY": len(rescales) - 1, "LANES": lanes}
+    options = {"FINISH": name, "LEAKY": len(rescales) - 1, "TIES": int(has_ties), "LANES": lanes}
     zero_point = finish.zero_point
     limits = finish.low - zero_point, finish.high - zero_point
     return Stage(options, factors, (activation_struct(LINEAR), zero_point, *limits))

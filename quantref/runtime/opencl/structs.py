@@ -38,6 +38,7 @@ class Codec(NamedTuple):
     adds_first: bool = False
     low: int = 0
     high: int = 0
+    truncates: bool = False
 
 
 def has_dtype(*kinds: TensorType) -> bool:

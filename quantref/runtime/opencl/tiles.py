@@ -1,6 +1,6 @@
 """How convolution.cl divides a layer on each kind of device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from quantref.runtime.lowering.layer import ceil_div
 from quantref.runtime.opencl.device import Options, Traits
@@ -38,13 +38,20 @@ _GPU_TILES = (
 )
 # A wider tile is worth this much more padding.
 _PADDING_ALLOWANCE = 1.15
+_SHORT_STEP = 8
 
 
-def choose_tile(traits: Traits, rows: int, columns: int, repeats: int) -> Tile:
-    """For `repeats` independent products, each with an output of `rows` by `columns`."""
+def choose_tile(traits: Traits, rows: int, columns: int, words: int, repeats: int) -> Tile:
+    """For `repeats` independent products of `rows` by `words` with `words` by `columns`."""
     if traits.is_serial:
         # The sums fill half of 32 vector registers, or most of 16.
         return Tile(down=1, across=1, rows=8 if traits.lanes == 16 else 6, vectors=2, step=128)
+    tile = _largest_useful_tile(traits, rows, columns, repeats)
+    # In a step much longer than the patches, most items would have nothing to load.
+    return replace(tile, step=_SHORT_STEP) if words <= _SHORT_STEP else tile
+
+
+def _largest_useful_tile(traits: Traits, rows: int, columns: int, repeats: int) -> Tile:
     for tile in _GPU_TILES:
         panels = ceil_div(columns, tile.width(traits.lanes))
         padded = panels * tile.width(traits.lanes)

@@ -20,7 +20,7 @@ from quantref.runtime.opencl.builder import Builder, lowers
 from quantref.runtime.opencl.sources import enum
 from quantref.runtime.opencl.walk import Walk, broadcasting
 
-# From this many elements on, an operator gets a program of its own.
+# From this many elements on, an operator and its dtypes get a program of their own.
 _SPECIALIZED_SIZE = 1 << 16
 
 
@@ -88,24 +88,28 @@ def map_reals(builder: Builder, step: Step) -> bool:
         return False
     function = functions[op.name]
     is_exact = function < functions["Sigmoid"]
-    is_widening = isinstance(op, Cast) and a.type.quant is None and is_float(y.type.dtype)
-    if not (structs.loads_reals(a.type, b.type) or is_widening):
-        return False
-    if not (structs.stores_reals(y.type, builder.traits, is_exact) or y.type.dtype == np.bool_):
+    is_cast = isinstance(op, Cast) and not is_quantized(node)
+    has_floats = is_float(a.type.dtype) or is_float(y.type.dtype)
+    stores = structs.stores_reals(y.type, builder.traits, is_exact) or y.type.dtype == np.bool_
+    if not (has_floats if is_cast else stores and structs.loads_reals(a.type, b.type)):
         return False
     attributes = () if isinstance(op, Binary | Activate | Cast | Dequantize) else astuple(op)
     alpha, beta = map(float, (*attributes, 0, 0)[:2])
-    is_large = y.type.size * builder.runs >= _SPECIALIZED_SIZE
-    builder.launch(
-        "real_functions.map_reals",
-        places.size,
-        *(a, b, y, places.struct, function, alpha, beta),
-        structs.activation_struct(getattr(op, "activation", LINEAR)),
+    codecs = (
         structs.reading(a.type),
         structs.reading(b.type),
-        structs.writing(y.type, step.numbers.quantizing),
-        **({"FUNCTION": op.name} if is_large else {}),
+        structs.writing(y.type, step.numbers.quantizing)._replace(truncates=is_cast),
     )
+    lanes, options = 1, {}
+    if y.type.size * builder.runs >= _SPECIALIZED_SIZE:
+        lanes = 1 if places.lengths[0] % builder.traits.lanes else builder.traits.lanes
+        names = ("A_DTYPE", "B_DTYPE", "Y_DTYPE")
+        options = {name: codec.dtype for name, codec in zip(names, codecs, strict=True)}
+        options["FUNCTION"] = function
+    activation = structs.activation_struct(getattr(op, "activation", LINEAR))
+    arguments = (a, b, y, places.struct, function, alpha, beta, activation, *codecs)
+    kernel = "real_functions.map_reals"
+    builder.launch(kernel, places.size // lanes, *arguments, **options, LANES=lanes)
     return True
 
 

@@ -96,7 +96,8 @@ def gather(builder: Builder, step: Step) -> bool:
     size, dtype = factor * x.type.dtype.itemsize, structs.dtype_of(indices.type)
     arguments = (x, indices, y, places.struct, size, dtype, length, inner)
     builder.launch("movement.gather", places.size, *arguments)
-    builder.check(indices, partial(checked_indices, length=length))
+    if indices.data is None or not ((indices.data >= -length) & (indices.data < length)).all():
+        builder.check(indices, partial(checked_indices, length=length))
     return True
 
 

@@ -1,9 +1,10 @@
-"""Calibration's reductions, so that only their results leave the device."""
+"""Ranges and histograms, for calibration and for quantizing at run time."""
 
 import numpy as np
 
 from quantref.graph import TensorType, Value, constant
 from quantref.ops import statistics
+from quantref.ops.codes import DynamicQuantize
 from quantref.ops.formulas import Real
 from quantref.ops.statistics import Summarize
 from quantref.ops.step import Step
@@ -37,4 +38,14 @@ def summarize(builder: Builder, step: Step) -> bool:
         builder.launch_groups("statistics.count_bins", groups, x, counts, size, _SHARE, **_OPTIONS)
     else:
         builder.alias(counts, constant(np.array([x.type.size], np.int32)))
+    return True
+
+
+@lowers(Real, DynamicQuantize)
+def quantize_to_range(builder: Builder, step: Step) -> bool:
+    [x] = step.node.inputs
+    if x.type.dtype != np.float32 or not builder.traits.has_exact_floats:
+        return False
+    moments, size = builder.compute(Summarize(histogram=False), x), x.type.size
+    builder.launch("conversion.quantize_to_range", size, x, moments, *step.node.outputs, size)
     return True
