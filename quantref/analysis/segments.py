@@ -148,7 +148,8 @@ class Segments:
 
     def above(self, name: str, is_known: Callable[[str], bool]) -> tuple[list[str], list[str]]:
         """The segments that compute `name` from known tensors, in order; and those tensors."""
-        needed, known = [name], []
+        needed = [name]
+        known: list[str] = []
         seen = {name}
         for each in needed:
             for source in self.by_name[each].inputs:

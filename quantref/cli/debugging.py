@@ -87,7 +87,7 @@ def compare(
     samples, labels = (None, None) if other is b and data.path is None else data.load(graph)
     for model in [other] if is_twin else [first, other]:
         if isinstance(model, Interpreter):
-            describe_run(model, samples and next(feeds_for(model.graph, samples)))
+            describe_run(model, next(feeds_for(model.graph, samples or ()), None))
     with progress_bar() as progress:
         report = comparison.compare(
             first,
@@ -110,8 +110,8 @@ def compare(
 
 def _engines(first: Engine, arithmetic: str | None, backend: str | None) -> list[Engine]:
     """A's engine and B's. A device belongs to whichever of them runs on OpenCL."""
-    changes = {"arithmetic": arithmetic or first.arithmetic, "backend": backend or first.backend}
-    engines = [first, replace(first, **changes)]
+    second = replace(first, arithmetic=arithmetic or first.arithmetic)
+    engines = [first, replace(second, backend=backend or first.backend)]
     if all(each.backend != "opencl" for each in engines):
         return engines
     return [each if each.backend == "opencl" else replace(each, device=None) for each in engines]
