@@ -7,7 +7,8 @@ KERNEL look_up(INPUT(x), const global uchar *restrict table, OUTPUT(y), uint cou
                int size)
 {
     const uint index = get_global_id(0);
-    if (index < count) copy_element(table, load_code(BYTES(x), index, dtype), BYTES(y), index, size);
+    if (index >= count) return;
+    copy_element(table, load_code(BYTES(x), index, dtype), BYTES(y), index, size);
 }
 
 // The table is [256, 256].

@@ -9,5 +9,6 @@ KERNEL pack_weights(INPUT(w), const global int *restrict places, OUTPUT(packed),
     const uint index = get_global_id(0);
     if (index >= count) return;
     const uint place = places[index % packed_size], first = index / packed_size * matrix_size;
-    ((global float *)BYTES(packed))[index] = place ? load_real(BYTES(w), first + place - 1, codec) : 0;
+    const float weight = place ? load_real(BYTES(w), first + place - 1, codec) : 0.0f;
+    ((global float *)BYTES(packed))[index] = weight;
 }

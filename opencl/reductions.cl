@@ -52,8 +52,11 @@ KERNEL find_extreme(INPUT(x), OUTPUT(y), Rows rows, int finds_minimum, int takes
     // The position is the low half of each key, and so breaks ties.
     const uint order = takes_last ? 0 : UINT_MAX;
     long best = LONG_MIN;
-    FOR_SHARE(rows, row)
-        best = max(best, upsample(rank_of(BYTES(x), index, x_codec, finds_minimum), position ^ order));
+    FOR_SHARE(rows, row) {
+        const int rank = rank_of(BYTES(x), index, x_codec, finds_minimum);
+        best = max(best, upsample(rank, position ^ order));
+    }
     best = team_integers(MAXIMUM, best, shared, rows);
-    if (row.stores && row.member == 0) store_integer(BYTES(y), row.number, y_dtype, (uint)best ^ order);
+    if (row.stores && row.member == 0)
+        store_integer(BYTES(y), row.number, y_dtype, (uint)best ^ order);
 }

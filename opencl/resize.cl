@@ -1,4 +1,5 @@
-// Interpolation, with one item for each output element. Indices and weights are [length, taps].
+// Interpolation, with one item for each output element. Indices and weights are [length, taps],
+// and the window's kernel size is the number of taps.
 
 #include "tensors.cl"
 #include "window.cl"
@@ -13,7 +14,8 @@ KERNEL resize_reals(INPUT(x), const global int *restrict rows, const global int 
     const Position at =
         position_of(get_global_id(0), image.out_height, image.out_width, image.channels);
     if (at.image >= image.images) return;
-    const uint first_row = at.row * image.kernel_height, first_column = at.column * image.kernel_width;
+    const uint first_row = at.row * image.kernel_height;
+    const uint first_column = at.column * image.kernel_width;
     float total = 0.0f;
     for (uint j = first_column; j < first_column + image.kernel_width; j++) {
         float tall = 0.0f;
@@ -41,6 +43,7 @@ KERNEL resize_codes(INPUT(x), const global int *restrict rows, const global int 
         if (shift) exact += (long)code * row_weights[i] * column_weights[j];
         else real += code * as_float(row_weights[i]) * as_float(column_weights[j]);
     }
-    const int result = shift ? (int)((exact + offset - (exact < 0 ? tie : 0)) >> shift) : (int)(real + 0.5f);
+    exact += offset - (exact < 0 ? tie : 0);
+    const int result = shift ? (int)(exact >> shift) : (int)(real + 0.5f);
     store_integer(BYTES(y), get_global_id(0), codec.dtype, clamp(result, codec.low, codec.high));
 }

@@ -4,8 +4,8 @@
 
 #define BINS (2 * BINS_PER_SIGN)
 
-// Reduces `size` values to three planes of `count`: minima, maxima and sums of squares. `count` is a
-// multiple of the channels, so each item stays on its own. If it `merges`, x is three such planes.
+// Reduces `size` values to three planes of `count`: minima, maxima and sums of squares. `count` is
+// a multiple of the channels, so each item keeps to one. If it `merges`, x is three such planes.
 KERNEL take_moments(INPUT(x), OUTPUT(y), uint size, uint count, int merges)
 {
     const uint own = get_global_id(0);

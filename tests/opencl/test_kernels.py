@@ -66,7 +66,7 @@ def test_quantizing_on_and_beside_ties(rounding):
 
 
 def test_float64_rescaling_rounds_its_product_first():
-    """With a factor of 1/6 or the like, many products fall just short of a tie, then round to it."""
+    """With a factor such as 1/6, products fall just short of a tie, and then round to it."""
     sums = np.arange(-128, 128, dtype=np.int8)[:, None]
     x = ops.variable("x", sums.shape, quant=qr.QuantParams(1))
     w = ops.constant(np.ones((64, 1), np.int8), qr.QuantParams(np.arange(1, 65), axis=0))

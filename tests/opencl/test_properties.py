@@ -10,6 +10,14 @@ from tests.support import opencl, operands
 
 pytestmark = opencl.needs_opencl
 
+# These need many programs, each of which PoCL takes a second or so to compile.
+SLOW = {
+    "test_convolution",
+    "test_depthwise_convolution",
+    "test_dense",
+    "test_float_pairs_are_exact",
+}
+
 MODULES = [
     import_module(f"tests.runtime.{path.stem}")
     for path in sorted((Path(__file__).parents[1] / "runtime").glob("test_*_kernels.py"))
@@ -19,26 +27,13 @@ MODULES = [
 def _cpu_properties():
     """The tests that draw examples and hold them to the definitions."""
     return [
-        pytest.param(function, id=name, marks=() if name in QUICK else pytest.mark.slow)
+        pytest.param(function, id=name, marks=pytest.mark.slow if name in SLOW else ())
         for module in MODULES
         for name, function in vars(module).items()
         if hasattr(function, "hypothesis")
         and not inspect.signature(function).parameters
         and "check" in inspect.getsource(function)
     ]
-
-
-# These need few programs, and a program takes PoCL a second or so to compile.
-QUICK = {
-    "test_batched_product",
-    "test_blocks",
-    "test_gather",
-    "test_pad",
-    "test_pairs_of_codes",
-    "test_resize_codes",
-    "test_slice",
-    "test_transpose",
-}
 
 
 def _on_opencl(graph, feeds, arithmetic=None, *, tolerance=1e-5, native=True):

@@ -1,4 +1,4 @@
-"""Holding the OpenCL kernels to the definitions, on the device that QUANTREF_OPENCL_DEVICE picks."""
+"""Holding the OpenCL kernels to the definitions, on the device of QUANTREF_OPENCL_DEVICE."""
 
 import os
 from dataclasses import replace

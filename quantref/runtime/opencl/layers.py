@@ -104,6 +104,7 @@ def _emit_tiled(builder: Builder, layer: Layer, matrices: int) -> None:
         padded = np.pad(filters.reshape(layer.outputs, -1), ((0, 0), (0, depth - layer.depth)))
         return padded[channels].reshape(*channels.shape, -1, word).swapaxes(1, 2)
 
+    weights: Value | cl.Buffer
     centers, excess = np.zeros(1, np.int32), None
     if is_packed:
         weights, centers, excess = _byte_weights(builder, layer, pack, width, depth)

@@ -66,7 +66,9 @@ class Inlet:
         if self._stack is None:
             size = self._runs * self._kind.nbytes
             buffer = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, size)
-            mapped, _ = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.WRITE, 0, size, np.uint8)
+            shape, dtype = (size,), np.dtype(np.uint8)
+            # It returns an array and an event, whatever its annotation says.
+            mapped = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.WRITE, 0, shape, dtype)[0]
             self._stack = mapped.view(self._kind.dtype).reshape(self._runs, *self._kind.dims)
         return self._stack
 

@@ -47,7 +47,7 @@ class Walk:
 
 def walk(axes: Iterable[Axis], firsts: Sequence[int] = (0, 0)) -> Walk:
     """`axes` go from the outermost, with a stride for each of the operands that `firsts` has."""
-    table = np.array(merged(axes)[::-1] or [[1] * (1 + len(firsts))], np.int64)
+    table = np.array(merged(axes)[::-1] or [(1,) * (1 + len(firsts))], np.int64)
     return Walk(tuple(table[:, 0].tolist()), table[:, 1:], np.array(firsts))
 
 

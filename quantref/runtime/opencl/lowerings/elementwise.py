@@ -13,10 +13,10 @@ from quantref.ops.formulas import Numbers, Real, Table
 from quantref.ops.formulas.base import is_quantized
 from quantref.ops.formulas.table import WideTable
 from quantref.ops.step import Step
-from quantref.ops.unary import Activate, Cast, Dequantize, Quantize, Unary
+from quantref.ops.unary import Activate, Cast, Cos, Dequantize, Quantize, Sin, Unary
 from quantref.runtime.lowering.tables import pair_table, wide_table
 from quantref.runtime.opencl import structs
-from quantref.runtime.opencl.builder import Builder, lowers
+from quantref.runtime.opencl.builder import Argument, Builder, lowers
 from quantref.runtime.opencl.sources import enum
 from quantref.runtime.opencl.walk import Walk, broadcasting
 
@@ -102,14 +102,16 @@ def map_reals(builder: Builder, step: Step) -> bool:
     )
     lanes, options = 1, {}
     if y.type.size * builder.runs >= _SPECIALIZED_SIZE:
-        lanes = 1 if places.lengths[0] % builder.traits.lanes else builder.traits.lanes
+        # PoCL 3.1 gets the sine of a small lane wrong where another lane is huge.
+        if places.lengths[0] % builder.traits.lanes == 0 and not isinstance(op, Sin | Cos):
+            lanes = builder.traits.lanes
         names = ("A_DTYPE", "B_DTYPE", "Y_DTYPE")
         options = {name: codec.dtype for name, codec in zip(names, codecs, strict=True)}
         options["FUNCTION"] = function
     activation = structs.activation_struct(getattr(op, "activation", LINEAR))
-    arguments = (a, b, y, places.struct, function, alpha, beta, activation, *codecs)
-    kernel = "real_functions.map_reals"
-    builder.launch(kernel, places.size // lanes, *arguments, **options, LANES=lanes)
+    arguments: list[Argument] = [a, b, y, places.struct, function, alpha, beta, activation, *codecs]
+    items = places.size // lanes
+    builder.launch("real_functions.map_reals", items, *arguments, **options, LANES=lanes)
     return True
 
 
