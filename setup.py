@@ -1,6 +1,7 @@
 """Builds the kernels. The package's metadata is in pyproject.toml.
 
 QUANTREF_BUILD_ISAS   instruction sets to build, with commas (default: all that the compiler has)
+QUANTREF_BUILD_FLAGS  more options for the compiler and linker, which win over the usual ones
 QUANTREF_NO_OPENMP    set it to build without threads
 """
 
@@ -30,6 +31,7 @@ INSTRUCTION_SETS = {
 # Contraction would change float requantization; wrapping defines accumulator overflow.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno"]
 FLAGS += ["-fno-trapping-math"]
+MORE_FLAGS = os.environ.get("QUANTREF_BUILD_FLAGS", "").split()
 # Kernels pass constants to inline functions to get a loop for each case.
 ALWAYS_INLINE = ("CYTHON_INLINE", "inline __attribute__((always_inline))")
 DIRECTIVES = {
@@ -68,7 +70,8 @@ def extension(name, source, flags=(), macros=(), depends=()):
         [source],
         include_dirs=[".", str(KERNELS), numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), *macros],
-        extra_compile_args=[*FLAGS, *flags],
+        extra_compile_args=[*FLAGS, *flags, *MORE_FLAGS],
+        extra_link_args=[*MORE_FLAGS],
         depends=[*map(str, KERNELS.glob("*.h")), *depends],
     )
 
@@ -80,6 +83,8 @@ def extensions():
     built = [extension(name, source) for name, source in translate(KERNELS).items()]
     instruction_sets = {"portable": [], **INSTRUCTION_SETS.get(platform.machine(), {})}
     wanted = os.environ.get("QUANTREF_BUILD_ISAS", ",".join(instruction_sets)).split(",")
+    if not instruction_sets.keys() >= set(wanted):
+        raise SystemExit(f"QUANTREF_BUILD_ISAS must choose from: {','.join(instruction_sets)}")
     for name, source in translate(KERNELS / "vector").items():
         stem = name.rpartition(".")[2]
         for isa in wanted:

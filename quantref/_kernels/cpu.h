@@ -1,4 +1,4 @@
-/* What this processor can run, and the size of the running OpenMP team. */
+/* What this processor can run, and what is asked of OpenMP. */
 #ifndef QUANTREF_CPU_H
 #define QUANTREF_CPU_H
 
@@ -36,12 +36,20 @@ static inline int has_avx512(void) {
 #endif
 
 #ifdef _OPENMP
+#include <dlfcn.h>
 #include <omp.h>
 #define HAS_OPENMP 1
 #define team_size() omp_get_num_threads()
+/* Looked up by name, since another package may have loaded a runtime older than OpenMP 5. */
+static inline int dismiss_team(void) {
+    const int softly = 1;
+    int (*pause_all)(int) = (int (*)(int))dlsym(RTLD_DEFAULT, "omp_pause_resource_all");
+    return pause_all && pause_all(softly) == 0;
+}
 #else
 #define HAS_OPENMP 0
 #define team_size() 1
+#define dismiss_team() 1
 #endif
 
 #endif

@@ -13,7 +13,7 @@ def view(address: int, size: int) -> np.ndarray: ...
 class Program:
     def __init__(
         self,
-        instructions: list[tuple[object, _Work, list[_Operand], int, bool]],
+        instructions: list[tuple[object, _Work, list[_Operand], range, bool]],
         inputs: list[tuple[str, np.dtype, tuple[int, ...]]],
         outputs: list[tuple[str, np.dtype, tuple[int, ...]]],
         arena_bytes: int,

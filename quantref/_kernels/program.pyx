@@ -1,7 +1,5 @@
 """Runs a flat list of kernel calls without the GIL, in one parallel region."""
 
-import os
-
 import numpy as np
 
 from quantref.errors import QuantrefError
@@ -12,6 +10,7 @@ from cython.parallel cimport parallel, threadid
 from libc.stdlib cimport calloc, free
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, nanosleep, timespec
 
+from quantref._kernels.forking cimport usable_threads
 from quantref._kernels.kernel cimport MAX_TENSORS, Call, KernelFunction
 
 cnp.import_array()
@@ -46,6 +45,7 @@ cdef struct Instruction:
     KernelFunction function  # NULL for a Python callable
     const void* args
     PyObject* label
+    Py_ssize_t first_task
     Py_ssize_t tasks
     bint is_parallel
     int operand_count
@@ -60,7 +60,8 @@ cdef struct Run:
     Py_ssize_t scratch_bytes
     double* finish_times  # or NULL
     PyObject* errors
-    long stopped
+    long* stopped  # the runs of a batch share their template's flag
+    long flag
     char padding[CACHE_LINE]  # keeps the barrier's traffic away from the fields above
     long arrivals
     char more_padding[CACHE_LINE]
@@ -75,18 +76,6 @@ cdef struct Batch:
     long bound  # how many runs have their bases
     char padding[CACHE_LINE]
     long taken
-
-
-# OpenMP's threads do not survive a fork, and a child that waits for them hangs.
-cdef bint forked = False
-
-
-def _after_fork():
-    global forked
-    forked = True
-
-
-os.register_at_fork(after_in_child=_after_fork)
 
 
 cdef double now() noexcept nogil:
@@ -125,12 +114,12 @@ cdef void call_python(Run* run, const Instruction* instruction) noexcept with gi
         (<object>instruction.args)(addresses)
     except BaseException as error:
         (<list>run.errors).append(error)
-        atomic_store(&run.stopped, True, RELEASE)
+        atomic_store(run.stopped, True, RELEASE)
 
 
 cdef void report_bad_index(Run* run, const Instruction* instruction) noexcept with gil:
     (<list>run.errors).append(QuantrefError(f"{<object>instruction.label}: an index is out of range"))
-    atomic_store(&run.stopped, True, RELEASE)
+    atomic_store(run.stopped, True, RELEASE)
 
 
 cdef void execute(Run* run, int thread, int threads) noexcept nogil:
@@ -149,17 +138,17 @@ cdef void execute(Run* run, int thread, int threads) noexcept nogil:
             awaited += threads
             barrier(run, awaited)
         was_parallel = instruction.is_parallel
-        if atomic_load(&run.stopped, ACQUIRE) or (thread > 0 and not instruction.is_parallel):
+        if atomic_load(run.stopped, ACQUIRE) or (thread > 0 and not instruction.is_parallel):
             continue
         if instruction.function == NULL:
             call_python(run, instruction)
         else:
             call.args = instruction.args
-            call.first = 0
-            call.last = instruction.tasks
+            call.first = instruction.first_task
+            call.last = call.first + instruction.tasks
             if instruction.is_parallel and threads > 1:
-                call.first = instruction.tasks * thread // threads
-                call.last = instruction.tasks * (thread + 1) // threads
+                call.last = call.first + instruction.tasks * (thread + 1) // threads
+                call.first += instruction.tasks * thread // threads
             for i in range(instruction.operand_count):
                 call.tensors[i] = address(run, instruction, i)
             if call.first < call.last:
@@ -221,7 +210,7 @@ cdef extern from "numpy/arrayobject.h":
 
 
 cdef class Program:
-    """Instructions are (label, kernel or callable, operands, tasks, is_parallel).
+    """Instructions are (label, kernel or callable, operands, range of tasks, is_parallel).
 
     An operand is a constant array, or a pair of base and offset.
     `workspaces` is a pool that programs may share: a call in progress takes one array from it.
@@ -260,7 +249,8 @@ cdef class Program:
                 instruction.function = <KernelFunction><size_t>work[0]
                 instruction.args = <const char*><bytes>work[1]
             instruction.label = <PyObject*>label
-            instruction.tasks = tasks
+            instruction.first_task = tasks.start
+            instruction.tasks = len(tasks)
             instruction.is_parallel = is_parallel
             instruction.operand_count = len(operands)
             instruction.operands = <Py_ssize_t*>allocate(2 * len(operands), sizeof(Py_ssize_t))
@@ -310,7 +300,7 @@ cdef class Program:
         return self.run_batch(batch, True)
 
     cdef list run_batch(self, list batch, bint by_name):
-        cdef int threads = 1 if forked else min(self.threads, len(batch))
+        cdef int threads = min(usable_threads(self.threads), len(batch))
         cdef list errors = [], results = []
         if threads < 2:
             results = [self.run_one(inputs, NULL) for inputs in batch]
@@ -320,7 +310,7 @@ cdef class Program:
         shared.bound = shared.taken = 0
         shared.base_count = self.base_count()
         shared.arena_bytes = self.arena_bytes
-        shared.template = self.new_run(errors)
+        self.begin(&shared.template, errors)
         cdef Py_ssize_t share = self.arena_bytes + self.scratch_bytes
         cdef Py_ssize_t table_bytes = whole_lines(shared.size * shared.base_count * sizeof(char*))
         cdef cnp.ndarray workspace = self.take_workspace(table_bytes + threads * share)
@@ -346,7 +336,7 @@ cdef class Program:
                     atomic_store(&shared.bound, item + 1, RELEASE)
         except BaseException as error:
             (<list>shared.template.errors).append(error)
-            atomic_store(&shared.template.stopped, True, RELEASE)
+            atomic_store(shared.template.stopped, True, RELEASE)
         atomic_store(&shared.bound, shared.size, RELEASE)
 
     cdef list as_inputs(self, given, bint may_lack_axis):
@@ -395,25 +385,25 @@ cdef class Program:
                 return workspace
         return np.zeros(size + CACHE_LINE, np.uint8)
 
-    cdef Run new_run(self, list errors):
-        cdef Run run
+    cdef void begin(self, Run* run, list errors) noexcept:
         run.instructions = self.instructions
         run.count = self.count
         run.scratch_bytes = self.scratch_bytes
         run.finish_times = NULL
         run.errors = <PyObject*>errors
-        run.stopped = False
+        run.flag = False
+        run.stopped = &run.flag
         run.arrivals = 0
-        return run
 
     cdef list run_one(self, list inputs, double* finish_times):
-        cdef int threads = self.threads if self.is_parallel and not forked else 1
+        cdef int threads = usable_threads(self.threads) if self.is_parallel else 1
         cdef Py_ssize_t table_bytes = whole_lines(self.base_count() * sizeof(char*))
         cdef cnp.ndarray workspace = self.take_workspace(
             table_bytes + self.arena_bytes + threads * self.scratch_bytes
         )
         cdef list errors = []
-        cdef Run run = self.new_run(errors)
+        cdef Run run
+        self.begin(&run, errors)
         run.bases = <char**>aligned(workspace)
         cdef list outputs = self.bind(inputs, run.bases)
         run.bases[ARENA] = <char*>run.bases + table_bytes
@@ -443,7 +433,7 @@ cdef void take_runs(Batch* batch, char* memory) noexcept nogil:
         if last - count >= batch.size:
             return
         wait_for(&batch.bound, min(last, batch.size))
-        if atomic_load(&batch.template.stopped, ACQUIRE):
+        if atomic_load(run.stopped, ACQUIRE):
             return
         for item in range(last - count, min(last, batch.size)):
             run.bases = batch.bases + item * batch.base_count

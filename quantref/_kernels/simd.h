@@ -8,12 +8,7 @@
 
 #if defined(QR_AVX512) || defined(QR_AVXVNNI) || defined(QR_AVX2)
 #define QR_X86
-#ifdef QR_EMULATE
-#define SIMDE_ENABLE_NATIVE_ALIASES
-#include <simde/x86/avx512.h>
-#else
 #include <immintrin.h>
-#endif
 #elif defined(QR_NEON)
 #include <arm_neon.h>
 #endif
@@ -55,7 +50,7 @@ VECTOR(uint8_t, vub, VECTOR_BYTES);
 #define assume(fact) ((fact) ? (void)0 : __builtin_unreachable())
 PRIMITIVE const char *opaque(const char *p) { __asm__("" : "+r"(p)); return p; }
 
-#if defined(QR_X86) && !defined(QR_EMULATE)
+#ifdef QR_X86
 PRIMITIVE vi vi_opaque(vi v) { __asm__ volatile("" : "+v"(v)); return v; }
 #else
 #define vi_opaque(v) (v)
@@ -151,9 +146,7 @@ PRIMITIVE vi vi_dot4_saturating(vi sum, vi a, vi b) {
 #define vi_dot4 vi_dot4_saturating
 #else
 /* Written out, or the compiler copies every accumulator on every turn of a loop. */
-#if defined(QR_EMULATE)
-#define VNNI(name) sum = (vi)X86(name##_epi32)(NATIVE(sum), NATIVE(a), NATIVE(b))
-#elif defined(QR_AVXVNNI)
+#ifdef QR_AVXVNNI
 #define VNNI(name) __asm__("%{vex%} vp" #name " %2, %1, %0" : "+x"(sum) : "x"(a), "xm"(b))
 #else
 #define VNNI(name) __asm__("vp" #name " %2, %1, %0" : "+v"(sum) : "v"(a), "vm"(b))
@@ -307,7 +300,7 @@ PRIMITIVE void vb_store_quarter(void *p, vb v, int part) {
 
 /* The first `count` bytes of a vector, less than all, and zeros after them. */
 PRIMITIVE vb vb_load_some(const void *p, int count) {
-#if defined(QR_AVX512) && !defined(QR_EMULATE)
+#ifdef QR_AVX512
     return (vb)_mm512_maskz_loadu_epi8((1ull << count) - 1, p);
 #else
     vb v = {0};
@@ -318,7 +311,7 @@ PRIMITIVE vb vb_load_some(const void *p, int count) {
 
 /* Store `count` bytes of a vector, from its byte `start` on; `count` is less than all. */
 PRIMITIVE void vb_store_some(void *p, vb v, int start, int count) {
-#if defined(QR_AVX512) && !defined(QR_EMULATE)
+#ifdef QR_AVX512
     _mm512_mask_storeu_epi8((void *)((uintptr_t)p - start), ((1ull << count) - 1) << start, NATIVE(v));
 #else
     memcpy(p, (const char *)&v + start, count);

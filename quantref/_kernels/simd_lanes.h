@@ -128,7 +128,7 @@ PRIMITIVE vd vf_to_double(vf v, int half) { return (vd){v[2 * half], v[2 * half 
 
 #endif /* --------------------------------------------------------------------------- float16 */
 
-#if defined(QR_X86) && !defined(QR_EMULATE)
+#ifdef QR_X86
 PRIMITIVE vf vf_load_float16(const void *p) { return (vf)X86(cvtph_ps)(HALF(p)); }
 PRIMITIVE void vf_store_float16(void *p, vf v) {
     half_for_each_lane halves = (half_for_each_lane)X86(cvtps_ph)(NATIVE_F(v), _MM_FROUND_TO_NEAREST_INT);
@@ -151,12 +151,12 @@ PRIMITIVE void vf_store_float16(void *p, vf v) {
 
 /* ------------------------------------------------------------------------ parts of a vector */
 
-#if defined(QR_AVX512) && !defined(QR_EMULATE)
+#ifdef QR_AVX512
 PRIMITIVE vi vi_load_first(const void *p, int lanes) { return (vi)_mm512_maskz_loadu_epi32((1u << lanes) - 1, p); }
 PRIMITIVE void vb_store_first(void *p, vb v, int bytes) { _mm512_mask_storeu_epi8(p, (1ull << bytes) - 1, NATIVE(v)); }
 #else
 PRIMITIVE vi vi_load_first(const void *p, int lanes) {
-#if defined(QR_X86) && !defined(QR_EMULATE)
+#ifdef QR_X86
     return (vi)_mm256_maskload_epi32(p, NATIVE(vi_lane_numbers() < lanes));
 #else
     vi v = {0};

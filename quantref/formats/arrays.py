@@ -5,7 +5,6 @@ import math
 import os
 import shutil
 import tempfile
-import threading
 import weakref
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
@@ -17,7 +16,7 @@ import numpy as np
 
 from quantref.arithmetic.dtypes import is_float
 from quantref.errors import QuantrefError, require
-from quantref.formats.files import PathLike, atomic_writer, reading
+from quantref.formats.files import PathLike, atomic_writer, read_at, reading
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 
@@ -33,7 +32,6 @@ class StoredArray:
         self.dtype = dtype
         self._file = file
         self._start = file.tell()
-        self._lock = threading.Lock()
         weakref.finalize(self, file.close)
 
     def __len__(self) -> int:
@@ -47,11 +45,8 @@ class StoredArray:
 
     def read(self, start: int, shape: tuple[int, ...]) -> np.ndarray:
         """The elements from the `start`th on, as many as `shape` holds."""
-        data = bytearray(math.prod(shape) * self.dtype.itemsize)
-        with self._lock:
-            self._file.seek(self._start + start * self.dtype.itemsize)
-            count = self._file.readinto(data)  # type: ignore[attr-defined]
-        require(count == len(data), "an array file became shorter while it was being read")
+        width = self.dtype.itemsize
+        data = read_at(self._file, self._start + start * width, math.prod(shape) * width)
         return np.frombuffer(data, self.dtype).reshape(shape)
 
 
@@ -72,6 +67,12 @@ def read_arrays(path: PathLike) -> Array | dict[str, Array]:
 def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
     if member.file_size <= _IN_MEMORY_BYTES:
         return io.BytesIO(archive.read(member))
+    folder = tempfile.gettempdir()
+    require(
+        member.file_size < shutil.disk_usage(folder).free,
+        f"{member.filename} unpacks to {member.file_size:,} bytes, which {folder} has no room "
+        "for; set TMPDIR to a larger disk",
+    )
     file = tempfile.TemporaryFile()  # noqa: SIM115 (the array that is read from it owns it)
     with archive.open(member) as source:
         shutil.copyfileobj(source, file)
@@ -99,10 +100,12 @@ def _read_npy(file: IO[bytes]) -> Array:
     except BaseException:
         file.close()
         raise
-    if transposed:
-        return np.asarray(StoredArray(file, shape[::-1], dtype)).T
-    stored = StoredArray(file, shape, dtype)
-    return stored if size > _IN_MEMORY_BYTES else np.asarray(stored)
+    if size > _IN_MEMORY_BYTES and not transposed:
+        return StoredArray(file, shape, dtype)
+    with file:
+        data = bytearray(size)
+        file.readinto(data)  # type: ignore[attr-defined]
+    return np.frombuffer(data, dtype).reshape(shape, order="F" if transposed else "C")
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from quantref.errors import QuantrefError, require
 
@@ -61,6 +61,17 @@ def atomic_folder(path: PathLike) -> Iterator[Path]:
                 previous.rename(target)
             shutil.rmtree(partial, ignore_errors=True)
             shutil.rmtree(previous, ignore_errors=True)
+
+
+def read_at(file: IO[bytes], offset: int, size: int) -> bytearray:
+    """Part of an open file. Its position is left alone: threads and forked children share that."""
+    data = bytearray(size)
+    rest = memoryview(data)
+    while rest:
+        count = os.preadv(file.fileno(), [rest], offset + size - len(rest))
+        require(count, "a file became shorter while it was being read")
+        rest = rest[count:]
+    return data
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -1,13 +1,16 @@
 """Loading and saving models, by the file's extension."""
 
+import os
+import stat
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from quantref.errors import QuantrefError, require
+from quantref.errors import QuantrefError, out_of_memory, require
 from quantref.formats.files import PathLike, atomic_writer
 from quantref.graph import Graph
+from quantref.graph.limits import MAX_FILE_BYTES
 
 FORMATS = ("tflite", "onnx")
 
@@ -40,6 +43,7 @@ def load(
     require(shapes is None or file_format == "onnx", f"{path}: only ONNX files take shapes")
     options = {"shapes": shapes} if file_format == "onnx" else {"signature": signature}
     try:
+        _check_size(path)
         with open(path, "rb") as file:
             is_pointer = file.peek().startswith(_LFS_POINTER)
             require(not is_pointer, "this is a Git LFS pointer, not the model: run `git lfs pull`")
@@ -50,6 +54,18 @@ def load(
         raise QuantrefError(f"cannot read {path}: {error.strerror or error}") from None
     except QuantrefError as error:
         raise QuantrefError(f"{path}: {error}") from None
+    except MemoryError as error:
+        raise QuantrefError(f"{path}: {out_of_memory(error)}") from None
+
+
+def _check_size(path: PathLike) -> None:
+    status = os.stat(path)
+    # A pipe or a device has no size, and may never end.
+    require(stat.S_ISREG(status.st_mode), "it is not a regular file")
+    require(
+        status.st_size <= MAX_FILE_BYTES,
+        f"its {status.st_size:,} bytes are over the limit of {MAX_FILE_BYTES >> 30} GiB",
+    )
 
 
 def save(graph: Graph, path: PathLike) -> None:

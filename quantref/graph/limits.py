@@ -1,5 +1,7 @@
 """The limits on what a graph may declare. Each is checked before anything is allocated."""
 
+# A model's own file. ONNX's external data is bounded by the tensors that it fills.
+MAX_FILE_BYTES = 2**34
 MAX_RANK = 32
 # Of one tensor. Dimensions of 0 count as 1, so that no stride can overflow either.
 MAX_ELEMENTS = 2**31 - 1

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from quantref.errors import QuantrefError
 from quantref.runtime.backend import Arrays, Plan
 
 # A batch grows until it takes this long or holds this much: enough to hide the cost of starting
@@ -34,7 +35,10 @@ def run_while_ready(
     done, size = 0, threads
     while batch := list(samples[done : done + size]):
         start = perf_counter()
-        results = plan.try_run_each(batch)
+        try:
+            results = plan.try_run_each(batch)
+        except QuantrefError:
+            break  # The general way gives the results before the fault.
         if results is None:
             break
         seconds = (perf_counter() - start) / len(batch)
@@ -47,7 +51,7 @@ def run_while_ready(
 def run_in_batches(
     jobs: Iterable[tuple[_Label, Plan, Arrays]], threads: int
 ) -> Iterator[tuple[_Label, Arrays]]:
-    """Each job's label and outputs, in order."""
+    """Each job's label and outputs, in order. A fault comes after all the results before it."""
     size = threads
     labels: list[_Label] = []
     batch: list[Arrays] = []
@@ -57,18 +61,26 @@ def run_in_batches(
         nonlocal size, labels, batch
         if current is None or not batch:
             return
+        done, taken, labels, batch = labels, batch, [], []
         start = perf_counter()
-        results = current.run_each(batch)
-        size = _next_size((perf_counter() - start) / len(batch), [*batch[0], *results[0]], threads)
-        done, labels, batch = labels, [], []
+        try:
+            results = current.run_each(taken)
+        except QuantrefError:
+            yield from zip(done, map(current.run, taken), strict=True)
+            return
+        size = _next_size((perf_counter() - start) / len(taken), [*taken[0], *results[0]], threads)
         yield from zip(done, results, strict=True)
 
-    for label, plan, inputs in jobs:
-        if plan is not current:
-            yield from flush()
-            current = plan
-        labels.append(label)
-        batch.append(inputs)
-        if len(batch) >= size:
-            yield from flush()
+    try:
+        for label, plan, inputs in jobs:
+            if plan is not current:
+                yield from flush()
+                current = plan
+            labels.append(label)
+            batch.append(inputs)
+            if len(batch) >= size:
+                yield from flush()
+    except QuantrefError:
+        yield from flush()
+        raise
     yield from flush()

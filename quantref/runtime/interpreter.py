@@ -1,6 +1,7 @@
 """The interpreter."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from quantref.arithmetic import Arithmetic, get_arithmetic
-from quantref.errors import require
+from quantref.errors import out_of_memory, require
 from quantref.formats.samples import Repeated, Samples, feeds_for
 from quantref.formats.samples.sources import open_source
 from quantref.graph import Graph, Node
@@ -17,16 +18,25 @@ from quantref.passes import optimize_to_run, specialize
 from quantref.passes.qdq import fold_quantization
 from quantref.runtime.backend import Arrays, Backend, Plan, open_backend
 from quantref.runtime.batching import run_in_batches, run_while_ready
+from quantref.runtime.footprint import require_memory
 from quantref.runtime.inputs import bind_inputs
 from quantref.runtime.planner import Planner
 from quantref.runtime.profile import LayerTime, profile
-from quantref.runtime.threads import default_threads
+from quantref.runtime.resources import default_threads
 
 Inputs = np.ndarray | Mapping[str, np.ndarray]
 Tensors = dict[str, np.ndarray]
 
 # How many choices of outputs, as made by `run` and `trace`, keep their plans.
 _MAX_SELECTIONS = 4
+
+
+@contextmanager
+def _reporting_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise out_of_memory(error) from None
 
 
 class Interpreter:
@@ -63,8 +73,13 @@ class Interpreter:
 
     def run(self, inputs: Inputs) -> Tensors:
         """The outputs by name, for inputs in the model's own dtypes and shapes."""
-        return self._try_latest_plan(inputs) or self._compute(inputs, self._output_names)
+        # Not `_reporting_memory`, which would add a tenth to the smallest models' time.
+        try:
+            return self._try_latest_plan(inputs) or self._compute(inputs, self._output_names)
+        except MemoryError as error:
+            raise out_of_memory(error) from None
 
+    @_reporting_memory()
     def trace(self, inputs: Inputs, names: Iterable[str] | None = None) -> Tensors:
         """Every activation, by its name and in its layout in the file; or only those named."""
         if names is None:
@@ -77,7 +92,10 @@ class Interpreter:
 
         They are independent: each starts from the present recurrent state, and leaves it alone.
         """
-        source = open_source(samples, self.graph)
+        with _reporting_memory():
+            yield from self._run_many(open_source(samples, self.graph))
+
+    def _run_many(self, source: Iterable[Any]) -> Iterator[Tensors]:
         if isinstance(source, Samples):
             for first in islice(feeds_for(self.graph, source), 1):
                 done = yield from run_while_ready(*self._plan(first), source, self.threads)
@@ -88,19 +106,23 @@ class Interpreter:
                 results = [result[:1] if result.ndim else result for result in results]
             yield dict(zip(self._output_names, results, strict=False))
 
+    @_reporting_memory()
     def reset(self) -> None:
         """Return recurrent state to real zero."""
         kinds = [state.variable.type for state in self.graph.states]
+        require_memory(sum(kind.nbytes for kind in kinds), "the model's recurrent state")
         self._state = [
             np.full(kind.dims, 0 if kind.quant is None else kind.quant.zero_point, kind.dtype)
             for kind in kinds
         ]
 
+    @_reporting_memory()
     def profile(self, inputs: Inputs, repeats: int = 20) -> list[LayerTime]:
         """The time of each node that `run` executes. A fused node's time goes to the first."""
         require(repeats >= 1, f"repeats must be at least 1, not {repeats}")
         return profile(*self._plan(inputs), repeats)
 
+    @_reporting_memory()
     def steps(self, inputs: Inputs | None = None) -> list[Step]:
         """The prepared steps that `run` executes, for the shapes of `inputs` if given."""
         graph = self._planner(self._output_names).graph
@@ -113,6 +135,7 @@ class Interpreter:
         """The quantized nodes whose rule was not checked against the real runtime."""
         return [step.node for step in self.steps(inputs) if not step.verified]
 
+    @_reporting_memory()
     def fallbacks(self, inputs: Inputs) -> list[Node]:
         """The nodes that have no kernel on this backend, for inputs of these shapes."""
         return list(self._plan(inputs)[0].fallbacks)

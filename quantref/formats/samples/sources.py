@@ -6,7 +6,6 @@ import os
 import pickle
 import re
 import tempfile
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -17,7 +16,7 @@ import numpy as np
 
 from quantref.errors import QuantrefError, require
 from quantref.formats.arrays import ARRAY_SUFFIXES, read_arrays
-from quantref.formats.files import PathLike, reading
+from quantref.formats.files import PathLike, read_at, reading
 from quantref.formats.samples.images import (
     IMAGE_SUFFIXES,
     PREPROCESSINGS,
@@ -195,7 +194,7 @@ def replayable(
     if isinstance(samples, Samples):
         return samples[:limit]
     spool = _Spool(islice(samples, limit))
-    return Samples(spool.read, range(len(spool.offsets)))
+    return Samples(spool.read, range(len(spool.offsets) - 1))
 
 
 class _Spool:
@@ -204,10 +203,8 @@ class _Spool:
     def __init__(self, samples: Iterable[Any]) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed by the finalizer)
         weakref.finalize(self, self._file.close)
-        self._lock = threading.Lock()
-        self.offsets: list[int] = []
+        self.offsets = [0]
         for sample in samples:
-            self.offsets.append(self._file.tell())
             try:
                 pickle.dump(plain(sample), self._file, pickle.HIGHEST_PROTOCOL)
                 self._file.flush()
@@ -216,8 +213,8 @@ class _Spool:
                     f"cannot spool samples to {tempfile.gettempdir()}: {error.strerror}; "
                     "set TMPDIR to a larger disk"
                 ) from None
+            self.offsets.append(self._file.tell())
 
     def read(self, index: int) -> Any:
-        with self._lock:
-            self._file.seek(self.offsets[index])
-            return pickle.load(self._file)
+        start, end = self.offsets[index : index + 2]
+        return pickle.loads(read_at(self._file, start, end - start))

@@ -30,6 +30,7 @@ class Call:
     tasks: int = 1
     cycles: float = 0
     scratch: int = 0
+    first_task: int = 0
 
 
 class Builder(BaseBuilder):

@@ -1,7 +1,10 @@
 """Gives every operand of a builder's calls its place, and makes the program."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -15,7 +18,7 @@ _ARENA = 1
 _FIRST_INPUT = 2
 
 # Python sees Ctrl-C only while it runs, so let it run after about this much work.
-_CYCLES_BETWEEN_SIGNALS = 5e8
+_CYCLES_BETWEEN_SIGNALS = 2e8
 
 
 def link(builder: Builder, workspaces: list[np.ndarray]) -> Program:
@@ -27,7 +30,7 @@ def link(builder: Builder, workspaces: list[np.ndarray]) -> Program:
             storage = Value("", output.type)
             builder.python(lambda array: [array], [output], [storage])
         places[storage] = (base, 0)
-    builder.calls = _with_signal_checks(builder.calls)
+    builder.calls = _with_signal_checks(builder.calls, builder.threads)
 
     def stored(call: Call) -> list[Value | np.ndarray]:
         operands = (*call.inputs, *call.outputs)
@@ -45,7 +48,7 @@ def link(builder: Builder, workspaces: list[np.ndarray]) -> Program:
                 call.node,
                 _on_addresses(call) if callable(call.work) else call.work,
                 [places[v] if isinstance(v, Value) else _contiguous(v) for v in call_operands],
-                call.tasks,
+                range(call.first_task, call.first_task + call.tasks),
                 call.tasks > 1 and call.cycles >= PARALLEL_CYCLES,
             )
             for call, call_operands in zip(builder.calls, operands, strict=True)
@@ -63,11 +66,23 @@ def _contiguous(array: np.ndarray) -> np.ndarray:
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 
 
-def _with_signal_checks(calls: Sequence[Call]) -> list[Call]:
+def _in_parts(call: Call, threads: int) -> Iterator[Call]:
+    """A long call as several, each with an even share of tasks for every thread."""
+    rounds = math.ceil(call.tasks / threads)
+    parts = min(int(call.cycles / _CYCLES_BETWEEN_SIGNALS), rounds)
+    if parts < 2:
+        yield call
+        return
+    edges = (min(rounds * part // parts * threads, call.tasks) for part in range(parts + 1))
+    for first, last in pairwise(edges):
+        yield replace(call, first_task=first, tasks=last - first, cycles=call.cycles / parts)
+
+
+def _with_signal_checks(calls: Sequence[Call], threads: int) -> list[Call]:
     checked = []
     cycles = 0.0
-    for call in calls:
-        if cycles > _CYCLES_BETWEEN_SIGNALS:
+    for call in (part for whole in calls for part in _in_parts(whole, threads)):
+        if cycles >= _CYCLES_BETWEEN_SIGNALS:
             checked.append(Call(None, list, [], []))
             cycles = 0
         checked.append(call)

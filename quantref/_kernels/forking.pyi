@@ -1,0 +1,1 @@
+"""Importing it registers the hooks. Its one function is for Cython."""
