@@ -17,12 +17,13 @@ def litert(path, feeds, threads, kernels, keep_tensors=False):
     """Everything that can be looked up beforehand is, since the smallest models take 3 us."""
     runtime = LiteRT(path, kernels, threads, keep_tensors)
     interpreter = runtime.interpreter
-    [(source, array)] = [(d["index"], feeds[d["name"]]) for d in interpreter.get_input_details()]
+    sources = [(d["index"], feeds[d["name"]]) for d in interpreter.get_input_details()]
     names = set(runtime.trace(feeds) if keep_tensors else runtime.run(feeds))
     wanted = [d["index"] for d in interpreter.get_tensor_details() if d["name"] in names]
 
     def run():
-        interpreter.set_tensor(source, array)
+        for index, array in sources:
+            interpreter.set_tensor(index, array)
         interpreter.invoke()
         return [interpreter.get_tensor(index) for index in wanted]
 
