@@ -100,7 +100,7 @@ def convert(o):
 def resize(o, method="linear"):
     _, height, width, channels = IMAGES[o.size]
     x = o.input((1, height * 2 // 5, width * 2 // 5, channels))
-    return ops.resize2d(x, (height, width), method, "half_pixel")
+    return ops.resize2d(x, (height, width), method, "half_pixel", nearest="half_up")
 
 
 def layer_norm(o):
@@ -111,6 +111,12 @@ def layer_norm(o):
 def gather(o):
     count = ROWS[o.size][0]
     return ops.gather(o.rows, np.random.default_rng(0).integers(0, count, count, np.int32))
+
+
+def gather_nd(o):
+    rows, columns = ROWS[o.size]
+    indices = np.random.default_rng(0).integers(0, (rows, columns), (rows * columns // 8, 2))
+    return ops.gather_nd(o.rows, indices)
 
 
 def select(o):
@@ -136,7 +142,7 @@ CASES = {
     "matmul": (BOTH, matmul),
     "add": (ALL, partial(pair, ops.add)),
     "multiply by channel": (ALL, partial(pair, ops.multiply, by_channel=True)),
-    "divide": (BOTH, partial(pair, ops.divide)),
+    "divide": (FLOAT, partial(pair, ops.divide)),
     "prelu": (BOTH, partial(pair, ops.prelu, by_channel=True)),
     "select": (FLOAT, select),
     "relu6": (BOTH, lambda o: ops.relu6(o.image)),
@@ -155,7 +161,7 @@ CASES = {
     "mean of pixels": (ALL, lambda o: ops.mean(o.image, (1, 2))),
     "mean of rows": (BOTH, lambda o: ops.mean(o.rows, (1,))),
     "maximum of rows": (BOTH, lambda o: ops.reduce_max(o.rows, (1,))),
-    "argmax": (BOTH, lambda o: ops.arg_max(o.image, 3)),
+    "argmax": (BOTH, lambda o: ops.argmax(o.image, 3)),
     "softmax": (ALL, lambda o: ops.softmax(o.rows, quant=o.probabilities)),
     "softmax of channels": (BOTH, lambda o: ops.softmax(o.image, quant=o.probabilities)),
     "log-softmax": (BOTH, lambda o: ops.log_softmax(o.rows, quant=o.quant(1 / 16, 127))),
@@ -169,8 +175,9 @@ CASES = {
     "slice": (BOTH, lambda o: ops.slice(o.image, (1, 2), (None, -3), (2, 1), (2, 3))),
     "depth to space": (BOTH, lambda o: ops.depth_to_space(o.image, 2)),
     "gather": (BOTH, gather),
+    "gather by coordinates": (FLOAT, gather_nd),
     "top 5": (FLOAT, lambda o: ops.top_k(o.rows, 5, dtype="int32")),
-    "cumulative sum": (FLOAT, lambda o: ops.cum_sum(o.rows, 1)),
+    "cumulative sum": (FLOAT, lambda o: ops.cumsum(o.rows, 1)),
 }
 
 

@@ -38,9 +38,13 @@ PRIMITIVE double vd_first(vd v) { return v[0]; }
 
 #define vf_fma_exactly vf_fma
 PRIMITIVE vf vf_sqrt(vf v) { return (vf)X86(sqrt_ps)(NATIVE_F(v)); }
-PRIMITIVE vb vb_pack(vi a, vi b, vi c, vi d) {
-    return (vb)X86(packs_epi16)(X86(packs_epi32)(NATIVE(a), NATIVE(b)), X86(packs_epi32)(NATIVE(c), NATIVE(d)));
+PRIMITIVE vb vb_pack(vi a, vi b, vi c, vi d, vs offset) {
+    vs low = (vs)X86(adds_epi16)(X86(packs_epi32)(NATIVE(a), NATIVE(b)), NATIVE(offset));
+    vs high = (vs)X86(adds_epi16)(X86(packs_epi32)(NATIVE(c), NATIVE(d)), NATIVE(offset));
+    return (vb)X86(packs_epi16)(NATIVE(low), NATIVE(high));
 }
+PRIMITIVE vs vs_multiply_high(vs a, vs b) { return (vs)X86(mulhi_epi16)(NATIVE(a), NATIVE(b)); }
+PRIMITIVE vs vs_max(vs a, vs b) { return (vs)X86(max_epi16)(NATIVE(a), NATIVE(b)); }
 #define ZIP(bits) (vb)(half ? X86(unpackhi_epi##bits)(NATIVE(a), NATIVE(b)) : X86(unpacklo_epi##bits)(NATIVE(a), NATIVE(b)))
 PRIMITIVE vb vb_zip(vb a, vb b, int half, int size) {
     return size == 1 ? ZIP(8) : size == 2 ? ZIP(16) : size == 4 ? ZIP(32) : ZIP(64);
@@ -53,6 +57,7 @@ PRIMITIVE vb vb_narrow_halves(vs a, vs b) {
     const vl order = {0, 2, 4, 6, 1, 3, 5, 7};
     return (vb)_mm512_permutexvar_epi64(NATIVE(order), _mm512_packus_epi16(NATIVE(a), NATIVE(b)));
 }
+PRIMITIVE vb vb_deal(vb v) { return unscramble(NATIVE(v)); }
 PRIMITIVE vi vi_widen_bytes(const void *p) { return (vi)_mm512_cvtepu8_epi32(PIECE(p)); }
 PRIMITIVE vb vb_load_pieces(const char *p, int64_t gap) {
     __m512i v = _mm512_inserti32x4(_mm512_castsi128_si512(PIECE(p)), PIECE(p + gap), 1);
@@ -68,6 +73,9 @@ PRIMITIVE vd vf_to_double(vf v, int half) {
 #define HALF(p) PIECE(p)
 PRIMITIVE vb vb_narrow_halves(vs a, vs b) {
     return (vb)_mm256_permute4x64_epi64(_mm256_packus_epi16(NATIVE(a), NATIVE(b)), 0xD8);
+}
+PRIMITIVE vb vb_deal(vb v) {
+    return (vb)_mm256_permutevar8x32_epi32(NATIVE(v), NATIVE(((vi){0, 2, 4, 6, 1, 3, 5, 7})));
 }
 PRIMITIVE vi vi_widen_bytes(const void *p) { return (vi)_mm256_cvtepu8_epi32(_mm_loadl_epi64(p)); }
 PRIMITIVE vb vb_load_pieces(const char *p, int64_t gap) {
@@ -101,7 +109,13 @@ PRIMITIVE vf vf_sqrt(vf v) {
     EACH(i, LANES) v[i] = __builtin_sqrtf(v[i]);
     return v;
 }
-PRIMITIVE vb vb_pack(vi a, vi b, vi c, vi d) { return vb_narrow(a, b, c, d, vs_splat(0)); }
+#define vb_pack vb_narrow
+PRIMITIVE vb vb_deal(vb v) { return v; }
+PRIMITIVE vs vs_multiply_high(vs a, vs b) {
+    EACH(i, 2 * LANES) a[i] = (int16_t)(a[i] * b[i] >> 16);
+    return a;
+}
+PRIMITIVE vs vs_max(vs a, vs b) { return (vs)vi_select((vi)(a > b), (vi)a, (vi)b); }
 PRIMITIVE vb vb_zip(vb a, vb b, int half, int size) {
     if (size == 8) return half ? SHUFFLE(vl, a, b, 1, 3) : SHUFFLE(vl, a, b, 0, 2);
     if (size == 4) return half ? SHUFFLE(vi, a, b, 2, 6, 3, 7) : SHUFFLE(vi, a, b, 0, 4, 1, 5);

@@ -19,6 +19,8 @@ cdef extern from "simd_lanes.h" nogil:
     vf vf_fma_exactly(vf sum, vf a, vf b)  # rounds once on every instruction set
     vi vi_high_bits(vi v, int dropped)  # a shift that brings in zeros
     vs vs_high_bytes(vs v)
+    vs vs_multiply_high(vs a, vs b)
+    vs vs_max(vs a, vs b)
 
     vi vi_widen_bytes(const void* p)  # LANES unsigned bytes
     vi vi_widen_halves(const void* p)  # LANES uint16
@@ -41,6 +43,7 @@ cdef extern from "simd_lanes.h" nogil:
     vi vi_swap(vi v, int distance)  # lane i takes lane i ^ distance
     # Within each 16 bytes: one half of a's elements of `size` bytes, alternating with b's.
     vb vb_zip(vb a, vb b, int half, int size)
-    # Within each 16 bytes: the lanes of a, b, c and d, saturated to int8.
-    vb vb_pack(vi a, vi b, vi c, vi d)
+    # Within each 16 bytes: the lanes of a, b, c and d, plus the offset, saturated to int8.
+    vb vb_pack(vi a, vi b, vi c, vi d, vs offset)
+    vb vb_deal(vb v)  # so that widening by two zips gives the bytes in their first order
     vb vb_look_up(const uint8_t* table, vb index)

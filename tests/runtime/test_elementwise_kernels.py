@@ -38,6 +38,8 @@ EXACT_FUNCTIONS = [
 APPROXIMATE_FUNCTIONS = {
     unary.Exp(): 1e-44,
     unary.Log(): 0,
+    unary.Sin(): 1e-10,
+    unary.Cos(): 1e-10,
     unary.Softplus(): 2e-38,
     unary.Sigmoid(): 2e-38,
     unary.Silu(): 1e-35,
@@ -96,7 +98,10 @@ def test_float_pairs_are_exact(pair, dtype, clamp, seed):
 
 @settings(max_examples=25)
 @given(
-    broadcasting(), st.sampled_from(["int8", "uint8", "int16", "uint16", "int32"]), CLAMPS, SEEDS
+    broadcasting(),
+    st.sampled_from(["int8", "uint8", "int16", "uint16", "int32", "int64"]),
+    CLAMPS,
+    SEEDS,
 )
 def test_plain_integers_wrap(pair, dtype, clamp, seed):
     operands = random_pair(np.random.default_rng(seed), pair, dtype)
@@ -163,7 +168,7 @@ def test_every_float16_converts_both_ways():
 
 
 @settings(max_examples=25)
-@given(broadcasting(3), st.sampled_from(PLAIN_DTYPES), SEEDS)
+@given(broadcasting(3), st.sampled_from([*PLAIN_DTYPES, "int64"]), SEEDS)
 def test_select(three, dtype, seed):
     rng = np.random.default_rng(seed)
     operands = [random_input(rng, "c", three[0], "bool"), *random_pair(rng, three[1:], dtype)]
@@ -243,7 +248,7 @@ def test_sums_and_products_under_any_rounding(rounding, reach):
         quant = qr.QuantParams(reach / 2 ** np.iinfo(dtype).bits, 3, dtype)
         values = [value for value, _ in operands]
         outputs = [apply(op, *values, quant=quant) for op in (binary.Add(), binary.Multiply())]
-        check_outputs(outputs, operands, Arithmetic("test", "", rules), native=dtype == "int8")
+        check_outputs(outputs, operands, Arithmetic("test", "", rules))
 
 
 def test_most_sums_of_bytes_fit_a_line():

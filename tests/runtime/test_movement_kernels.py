@@ -8,14 +8,16 @@ from hypothesis import strategies as st
 import quantref as qr
 from quantref.graph import Graph, apply, constant, variable
 from quantref.ops.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
-from quantref.ops.indexing import Gather, Slice
+from quantref.ops.indexing import Gather, GatherElements, GatherND, Slice
 from quantref.ops.movement import BroadcastTo, Concatenate, Split, Tile, Transpose
 from quantref.ops.padding import Pad
+from quantref.ops.reductions import ArgMax
 from quantref.ops.resize import Resize2D
 from tests.support.operands import (
     LENGTHS,
     SEEDS,
     check_operator,
+    check_outputs,
     random_input,
     random_params,
     shapes,
@@ -129,12 +131,28 @@ def test_gather(shape, dtype, index_dtype, extra, data):
     )
 
 
+@settings(max_examples=40)
+@given(shapes(), DTYPES, st.sampled_from(["int32", "int64"]), LENGTHS, st.data())
+def test_gather_by_coordinates(shape, dtype, index_dtype, count, data):
+    rng = np.random.default_rng(0)
+    axis = data.draw(st.integers(0, len(shape) - 1))
+    lengths = np.array(shape[axis : axis + data.draw(st.integers(1, len(shape) - axis))])
+    cases = {
+        GatherND(axis): (lengths, (*shape[:axis], min(count, 65), len(lengths))),
+        GatherElements(axis): (lengths[0], (*shape[:axis], min(count, 5), *shape[axis + 1 :])),
+    }
+    for op, (limit, index_shape) in cases.items():
+        indices = rng.integers(-limit, limit, index_shape, index_dtype)
+        check_move(op, shape, dtype, (variable("i", index_shape, index_dtype), indices))
+
+
+@pytest.mark.parametrize("op", [Gather(), GatherElements(), GatherND()], ids=repr)
 @pytest.mark.parametrize("index", [5, -6, 2**40])
-def test_gather_refuses_an_index_out_of_range(index):
-    indices = variable("i", (2,), "int64")
-    graph = Graph([indices], [apply(Gather(), constant(np.ones((5, 3))), indices, name="picked")])
+def test_gather_refuses_an_index_out_of_range(op, index):
+    indices = variable("i", (2, 1), "int64")
+    graph = Graph([indices], [apply(op, constant(np.ones((5, 1))), indices, name="picked")])
     with pytest.raises(qr.QuantrefError, match=r"picked.*out of range"):
-        qr.Interpreter(graph).run(np.array([0, index]))
+        qr.Interpreter(graph).run(np.array([[0], [index]]))
 
 
 @settings(max_examples=40)
@@ -174,3 +192,16 @@ def test_resize_codes(before, data, channels, coordinates, dtype, preset, seed):
         np.random.default_rng(seed), "x", (2, *before, channels), dtype, quantized=True
     )
     check_operator(Resize2D(after, coordinates=coordinates), [x], preset, x[0].type.quant)
+
+
+@settings(max_examples=25)
+@given(SIZES, st.sampled_from([2, 4, 8]), LENGTHS, st.sampled_from(["int32", "int64"]), SEEDS)
+def test_the_best_channel_of_a_resized_image(before, factor, channels, dtype, seed):
+    x, array = random_input(
+        np.random.default_rng(seed), "x", (1, *before, min(channels, 256)), "uint8", quantized=True
+    )
+    array &= [0xFF, 0xC0][seed % 2]  # many ties
+    resized = apply(Resize2D((before[0] * factor, before[1] * factor)), x, quant=x.type.quant)
+    best = apply(ArgMax(3, dtype=dtype), resized)
+    check_outputs([best], [(x, array)], "litert")
+    assert len(qr.Interpreter(Graph([x], [best]), arithmetic="litert").profile(array, 1)) == 1

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import quantref as qr
 from quantref.graph import Graph, apply, constant, make_node, variable
 from quantref.ops import normalization, reductions
+from quantref.ops.bitserial import BitserialDense, pack_bit_planes
 from quantref.ops.pooling import AveragePool2D, L2Pool2D, MaxPool2D
 from quantref.ops.products import Conv2D, Dense
 from quantref.ops.statistics import Summarize
@@ -226,3 +227,64 @@ def test_empty_tensors(shape):
     x = random_input(np.random.default_rng(0), "x", shape, "float32")
     ops = reductions.Sum((1,)), reductions.ReduceMax((0,)), normalization.Softmax()
     check_outputs([apply(op, x[0]) for op in ops], [x])
+
+
+@settings(max_examples=90)
+@given(
+    along_axis() | st.just(((2, 3000), -1)),
+    st.sampled_from(["int8", "uint8"]),
+    st.sampled_from(["litert", "xnnpack"]),
+    st.sampled_from([0.01, 4, 60]),
+    SEEDS,
+)
+def test_other_rows_of_codes(case, dtype, preset, reach, seed):
+    shape, axis = case
+    rng = np.random.default_rng(seed)
+    x, wide = (
+        variable(name, shape, quant=random_params(rng, name, reach)) for name in (dtype, "int16")
+    )
+    arrays = [random_input(rng, "", shape, name)[1] for name in (dtype, "int16")]
+    if seed % 3 == 0:
+        arrays[0][rng.random(shape) < 0.95] = x.type.quant.zero_point  # the shortest vectors
+    high = np.iinfo(dtype).max
+    outputs = [
+        apply(normalization.LogSoftmax(axis), x, quant=qr.QuantParams(1 / 16, high, dtype)),
+        apply(normalization.L2Normalize(axis), x, quant=qr.QuantParams(1 / 128, high - 127, dtype)),
+        apply(normalization.Softmax(axis), wide, quant=qr.QuantParams(2**-15, 0, "int16")),
+    ]
+    check_outputs(outputs, list(zip((x, wide), arrays, strict=True)), preset)
+
+
+@settings(max_examples=50)
+@given(along_axis(), st.sampled_from(["float32", "uint8", "int16", "int32"]), st.data(), SEEDS)
+def test_top_k(case, dtype, data, seed):
+    shape, axis = case
+    rng = np.random.default_rng(seed)
+    x, array = random_input(rng, "x", shape, dtype, special=True)
+    if seed % 3 == 0:
+        array = rng.choice(array.ravel()[:3], shape)
+    k, largest = data.draw(st.integers(1, shape[axis])), data.draw(st.booleans())
+    op = reductions.TopK(k, axis, largest, data.draw(st.sampled_from(["int32", "int64"])))
+    check_operator(op, [(x, array)], tolerance=0)
+
+
+@settings(max_examples=30)
+@given(along_axis(), st.sampled_from(["float32", "int32", "int64"]), st.booleans(), st.booleans())
+def test_running_sums(case, dtype, exclusive, reverse):
+    x = random_input(np.random.default_rng(0), "x", case[0], dtype)
+    check_operator(reductions.CumSum(case[1], exclusive, reverse), [x], tolerance=0)
+
+
+@settings(max_examples=20)
+@given(
+    st.integers(1, 8), st.integers(1, 8), st.sampled_from(["uint8", "uint32", "uint64"]), st.data()
+)
+def test_bitserial_dense(data_bits, weight_bits, word, data):
+    rng = np.random.default_rng(0)
+    x = random_input(rng, "x", (5, 128), data.draw(st.sampled_from(["uint8", "int16"])))
+    w = random_input(rng, "w", (19, 128), "int8")[1]
+    if data.draw(st.booleans()):
+        w = pack_bit_planes(w, weight_bits, word)
+    weights = constant(w) if data.draw(st.booleans()) else (variable("w", w.shape, w.dtype), w)
+    op = BitserialDense(None, data_bits, weight_bits, word, unipolar=data.draw(st.booleans()))
+    check_operator(op, [x, weights])

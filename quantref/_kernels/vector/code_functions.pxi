@@ -112,9 +112,10 @@ cdef inline vi divided(vi sums, vi counts, bint truncates) noexcept nogil:
 
 # The functions of two byte vectors widen them by quarters, in the order that `vb_pack` undoes.
 
-cdef inline vi quarter_of(vb codes, int quarter) noexcept nogil:
-    cdef vb zero = vb_splat(0)
-    return <vi>vb_zip(vb_zip(codes, zero, quarter // 2, 1), zero, quarter % 2, 2)
+cdef inline vf float_quarter(vb codes, int flip, int quarter) noexcept nogil:
+    """Under the high bits of 2^23, an unsigned byte counts in ones."""
+    cdef vb halves = vb_zip(codes ^ vb_splat(flip), vb_splat(0), quarter // 2, 1)
+    return <vf>vb_zip(halves, <vb>vs_splat(0x4B00), quarter % 2, 2) - vf_splat((1 << 23) - flip)
 
 
 cdef inline vi linear_quarter(const LinearSum* n, vb a, vb b, int quarter) noexcept nogil:
@@ -127,38 +128,35 @@ cdef inline vi linear_quarter(const LinearSum* n, vb a, vb b, int quarter) noexc
 cdef inline vb linear_sum(const LinearSum* n, vb a, vb b) noexcept nogil:
     a ^= vb_splat(n.pair.a_flip)
     b ^= vb_splat(n.pair.b_flip)
-    return limited(&n.pair.limits, vb_pack(linear_quarter(n, a, b, 0), linear_quarter(n, a, b, 1),
-                                           linear_quarter(n, a, b, 2), linear_quarter(n, a, b, 3)))
+    return limited(&n.pair.limits, vb_pack(
+        linear_quarter(n, a, b, 0), linear_quarter(n, a, b, 1),
+        linear_quarter(n, a, b, 2), linear_quarter(n, a, b, 3), vs_splat(0),
+    ))
 
 
 cdef inline vi float_sum_quarter(const FloatSum* n, vb a, vb b, int quarter) noexcept nogil:
-    cdef vf first = vi_to_float(quarter_of(a, quarter) + vi_splat(n.pair.a_flip))
-    cdef vf second = vi_to_float(quarter_of(b, quarter) + vi_splat(n.pair.b_flip))
+    cdef vf first = float_quarter(a, n.pair.a_flip, quarter)
+    cdef vf second = float_quarter(b, n.pair.b_flip, quarter)
     cdef vf total = vf_fma_exactly(vf_splat(n.offset), second, vf_splat(n.b_factor))
-    total = vf_fma_exactly(total, first, vf_splat(n.a_factor))
-    return vf_round(total) + vi_splat(n.pair.limits.flip)
+    return vf_round(vf_fma_exactly(total, first, vf_splat(n.a_factor)))
 
 
 cdef inline vb float_sum(const FloatSum* n, vb a, vb b) noexcept nogil:
-    a ^= vb_splat(n.pair.a_flip)
-    b ^= vb_splat(n.pair.b_flip)
     return limited(&n.pair.limits, vb_pack(
         float_sum_quarter(n, a, b, 0), float_sum_quarter(n, a, b, 1),
-        float_sum_quarter(n, a, b, 2), float_sum_quarter(n, a, b, 3),
+        float_sum_quarter(n, a, b, 2), float_sum_quarter(n, a, b, 3), vs_splat(n.pair.limits.flip),
     ))
 
 
 cdef inline vi product_quarter(const Product* n, vb a, vb b, int quarter,
                                bint in_float) noexcept nogil:
-    cdef vb zero = vb_splat(0)
-    cdef vs first = <vs>vb_zip(a, zero, quarter // 2, 1) - vs_splat(n.a_zero_point)
-    cdef vs second = <vs>vb_zip(b, zero, quarter // 2, 1) - vs_splat(n.b_zero_point)
-    cdef vi product = vi_dot2(vi_splat(0), <vi>vb_zip(<vb>first, zero, quarter % 2, 2),
-                              <vi>vb_zip(<vb>second, zero, quarter % 2, 2))
+    cdef vs first = <vs>vb_zip(a, vb_splat(0), quarter // 2, 1) - vs_splat(n.a_zero_point)
+    cdef vs second = <vs>vb_zip(b, vb_splat(0), quarter // 2, 1) - vs_splat(n.b_zero_point)
+    cdef vi product = <vi>vb_zip(<vb>(first * second), <vb>vs_multiply_high(first, second),
+                                 quarter % 2, 2)
     if not in_float:
-        return rescaled(&n.rescaling, product) + vi_splat(n.zero_point + n.pair.limits.flip)
-    cdef vf steps = vi_to_float(product) * vf_splat(n.factor) + vf_splat(n.early_zero_point)
-    return vf_round(steps) + vi_splat(n.zero_point + n.pair.limits.flip)
+        return rescaled(&n.rescaling, product)
+    return vf_round(vi_to_float(product) * vf_splat(n.factor) + vf_splat(n.early_zero_point))
 
 
 cdef inline vb product(const Product* n, vb a, vb b, bint in_float) noexcept nogil:
@@ -167,4 +165,5 @@ cdef inline vb product(const Product* n, vb a, vb b, bint in_float) noexcept nog
     return limited(&n.pair.limits, vb_pack(
         product_quarter(n, a, b, 0, in_float), product_quarter(n, a, b, 1, in_float),
         product_quarter(n, a, b, 2, in_float), product_quarter(n, a, b, 3, in_float),
+        vs_splat(n.zero_point + n.pair.limits.flip),
     ))

@@ -78,6 +78,10 @@ cdef struct Table:
     uint8_t entries[256]
 
 
+cdef struct Factors:
+    double factors[LANES]
+
+
 cdef struct Entry:
     const char* name
     const char* numbers  # the name of its struct

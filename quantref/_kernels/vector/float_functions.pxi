@@ -1,7 +1,7 @@
 # Functions of float32 vectors, each within a few units of the last place. NaN passes through.
 # The coefficients are minimax fits of the relative error, lowest power first.
 
-from libc.math cimport INFINITY, NAN
+from libc.math cimport INFINITY, NAN, cosf, fabsf, sinf
 
 
 cdef inline vf vf_clamp(vf x, float low, float high) noexcept nogil:
@@ -151,6 +151,32 @@ cdef inline vf vf_erf(vf x) noexcept nogil:
     cdef vf q = cubic(t, 1, 0.502078652, 0.114110261,
                       line(t, 0.014969442, line(t, 0.00116255903, vf_splat(3.80912243e-5))))
     return vf_clamp(x * p / q, -1, 1)
+
+
+cdef inline vf vf_sine(vf x, bint is_cosine) noexcept nogil:
+    """Within 2e-7 in absolute terms. Angles past 8192 need `sines`."""
+    cdef vf magic = vf_splat(1.5 * 2**23), phase = vf_splat(0.5 * is_cosine)
+    cdef vf biased = vf_fma(phase, x, vf_splat(0.318309886)) + magic
+    cdef vf n = biased - magic - phase
+    # Pi in four parts, all but the last so short that their products are exact.
+    cdef vf r = vf_fma(vf_fma(x, n, vf_splat(-3.140625)), n, vf_splat(-0.0009675025939941406))
+    r = vf_fma(vf_fma(r, n, vf_splat(-1.5099067240953445e-07)), n, vf_splat(-5.12656584e-12))
+    cdef vf t = r * r
+    cdef vf tail = cubic(t, -0.166666595, 0.00833306441, -0.000198094593, vf_splat(2.60544481e-06))
+    return <vf>(<vi>vf_fma(r, r * t, tail) ^ (<vi>biased << 31))
+
+
+cdef inline void sines(float* y, const float* x, Py_ssize_t count,
+                            bint is_cosine) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef int has_large = False
+    for i in range(count // LANES):
+        vf_store(y + i * LANES, vf_sine(vf_load(x + i * LANES), is_cosine))
+    for i in range(count):
+        has_large |= fabsf(x[i]) > 8192
+    for i in range(count if has_large else 0):
+        if fabsf(x[i]) > 8192:
+            y[i] = cosf(x[i]) if is_cosine else sinf(x[i])
 
 
 cdef inline vf vf_gelu(vf x) noexcept nogil:

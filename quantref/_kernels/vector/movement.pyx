@@ -207,6 +207,56 @@ cdef void run_gather(Call* call) noexcept nogil:
             return
 
 
+cdef struct Pick:
+    # A task is `width` slices of the output, each with `depth` coordinates of its own.
+    # The third operand has the length and the stride in bytes that go with each coordinate.
+    Py_ssize_t width
+    Py_ssize_t depth
+    Py_ssize_t slice_bytes
+    Py_ssize_t slice_step  # in the input, from one of a task's slices to the next
+    Py_ssize_t group_tasks  # this many tasks read from one group of the input
+    Py_ssize_t group_bytes
+    bint has_wide_indices
+
+
+cdef inline bint pick_slices(const Pick* pick, const Call* call, Py_ssize_t task, Py_ssize_t depth,
+                             Py_ssize_t size) noexcept nogil:
+    cdef const char* x = call.tensors[0] + task // pick.group_tasks * pick.group_bytes
+    cdef const char* indices = call.tensors[1]
+    cdef const int64_t* axes = <const int64_t*>call.tensors[2]
+    cdef char* y = call.tensors[3]
+    cdef Py_ssize_t i, axis, place, offset
+    cdef int64_t index
+    for i in range(task * pick.width, (task + 1) * pick.width):
+        offset = 0
+        for axis in range(depth):
+            place = i * depth + axis
+            index = (<const int64_t*>indices)[place] if pick.has_wide_indices else (<const int32_t*>indices)[place]
+            if index < -axes[2 * axis] or index >= axes[2 * axis]:
+                return False
+            offset += (index + axes[2 * axis] if index < 0 else index) * axes[2 * axis + 1]
+        copy_bytes(y + i * size, x + offset, size)
+        x += pick.slice_step
+    return True
+
+
+cdef void run_pick(Call* call) noexcept nogil:
+    cdef Pick pick = (<const Pick*>call.args)[0]
+    cdef Py_ssize_t task
+    cdef bint fits = True
+    for task in range(call.first, call.last):
+        if pick.depth == 1 and pick.slice_bytes == 4:
+            fits &= pick_slices(&pick, call, task, 1, 4)
+        else:
+            fits &= pick_slices(&pick, call, task, pick.depth, pick.slice_bytes)
+    call.out_of_range = not fits
+
+
+def pick(**fields):
+    cdef Pick numbers = fields
+    return bind(run_pick, &numbers, sizeof(numbers))
+
+
 def copy(**fields):
     cdef Copy numbers = fields
     return bind(run_copy, &numbers, sizeof(numbers))

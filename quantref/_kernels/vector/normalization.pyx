@@ -1,7 +1,7 @@
 """Softmax and normalization, along contiguous rows. A task is one row."""
 
 from libc.math cimport INFINITY, log1pf, sqrtf
-from libc.stdint cimport INT32_MAX, INT32_MIN, int16_t, int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint32_t
 
 from quantref._kernels.kernel cimport Call, bind
 from quantref._kernels.simd cimport *
@@ -10,36 +10,65 @@ from quantref._kernels.simd_lanes cimport *
 include "bytes.pxi"
 include "float_functions.pxi"
 include "code_functions.pxi"
+include "fixed_point.pxi"
 include "rows.pxi"
+include "transposition.pxi"
+
+cdef enum:
+    GROUP = 8  # rows that go through each phase together, so that their latencies overlap
 
 
 cdef struct Softmax:
-    Py_ssize_t length
+    Py_ssize_t length  # scratch holds a group of rows, each rounded up to whole vectors
     float beta  # positive
     bint is_logarithm
+
+
+cdef inline Py_ssize_t group_size(Py_ssize_t length) noexcept nogil:
+    """No more rows than stay in the first-level cache."""
+    return max(1, min(<Py_ssize_t>GROUP, 2048 // length))
 
 
 cdef inline vf load_up_to(const float* p, Py_ssize_t count, float others) noexcept nogil:
     return vf_load(p) if count >= LANES else load_tail(p, count, vf_splat(others))
 
 
-cdef inline void softmax_row(const float* x, float* y, Py_ssize_t length, vf beta) noexcept nogil:
-    cdef vf largest = row_maximum(x, length, vi_splat(0))
+cdef inline vf store_powers(const float* x, float* y, Py_ssize_t length, vf largest,
+                            vf beta) noexcept nogil:
+    """Their sum, spread over the lanes."""
     cdef vf powers, totals = vf_splat(0)
     cdef Py_ssize_t i, whole = length & -LANES
     for i in range(whole // LANES):
         powers = exp_of_negative((vf_load(x + i * LANES) - largest) * beta)
         vf_store(y + i * LANES, powers)
         totals += powers
-    powers = vf_splat(0)
     if whole < length:
         powers = load_tail(x + whole, length - whole, vf_splat(-INFINITY))
         powers = exp_of_negative((powers - largest) * beta)
-    cdef vf inverse = vf_splat(1 / sum_of_lanes(totals + powers))
-    for i in range(whole // LANES):
-        vf_store(y + i * LANES, vf_load(y + i * LANES) * inverse)
-    if whole < length:
-        vb_store_first(y + whole, <vb>(powers * inverse), 4 * (length - whole))
+        vf_store(y + whole, powers)
+        totals += powers
+    return totals
+
+
+cdef inline void softmax_rows(const float* x, float* y, Py_ssize_t rows, Py_ssize_t length, vf beta,
+                              float* powers) noexcept nogil:
+    cdef vf numbers[GROUP]
+    cdef Py_ssize_t row, i, pitch = (length + LANES - 1) & -LANES, whole = length & -LANES
+    cdef vf inverse
+    for row in range(rows):
+        numbers[row] = row_maximum(x + row * length, length, vi_splat(0))
+    for row in range(rows):
+        numbers[row] = store_powers(x + row * length, powers + row * pitch, length, numbers[row], beta)
+    for row in range(rows):
+        numbers[row] = vf_splat(1 / sum_of_lanes(numbers[row]))
+    for row in range(rows):
+        inverse = numbers[row]
+        for i in range(whole // LANES):
+            vf_store(y + i * LANES, vf_load(powers + i * LANES) * inverse)
+        if whole < length:
+            vb_store_first(y + whole, <vb>(vf_load(powers + whole) * inverse), 4 * (length - whole))
+        powers += pitch
+        y += length
 
 
 cdef inline void log_softmax_row(const float* x, float* y, Py_ssize_t length,
@@ -64,12 +93,15 @@ cdef void run_softmax(Call* call) noexcept nogil:
     cdef Softmax softmax = (<const Softmax*>call.args)[0]
     cdef const float* x = <const float*>call.tensors[0]
     cdef float* y = <float*>call.tensors[1]
-    cdef Py_ssize_t row, length = softmax.length
-    for row in range(call.first, call.last):
+    cdef Py_ssize_t row = call.first, length = softmax.length, rows = 1
+    while row < call.last:
         if softmax.is_logarithm:
             log_softmax_row(x + row * length, y + row * length, length, vf_splat(softmax.beta))
         else:
-            softmax_row(x + row * length, y + row * length, length, vf_splat(softmax.beta))
+            rows = min(call.last - row, group_size(length))
+            softmax_rows(x + row * length, y + row * length, rows, length, vf_splat(softmax.beta),
+                         <float*>call.scratch)
+        row += rows
 
 
 cdef enum Norm:
@@ -86,38 +118,52 @@ cdef struct Normalize:
     bint is_affine
 
 
+cdef inline vf normalized(const float* x, const float* scale, const float* bias, Py_ssize_t i,
+                          Py_ssize_t count, float mean, float divisor) noexcept nogil:
+    cdef vf values = (load_up_to(x + i, count, 0) - vf_splat(mean)) / vf_splat(divisor)
+    if scale == NULL:
+        return values
+    return values * load_up_to(scale + i, count, 0) + load_up_to(bias + i, count, 0)
+
+
 cdef void run_normalize(Call* call) noexcept nogil:
     """Each operation rounds as in the definition, since a quantizing step may follow."""
     cdef Normalize numbers = (<const Normalize*>call.args)[0]
-    cdef Py_ssize_t row, i, length = numbers.length
-    cdef const float* scale = <const float*>call.tensors[1]
+    cdef Py_ssize_t row, rows, i, first = call.first, length = numbers.length
+    cdef Py_ssize_t whole = length & -LANES
+    cdef const float* scale = <const float*>call.tensors[1] if numbers.is_affine else NULL
     cdef const float* bias = <const float*>call.tensors[2]
-    cdef const float* x
-    cdef float* y
-    cdef float mean = 0, divisor
+    cdef const float* x = <const float*>call.tensors[0] + first * length
+    cdef float* y = <float*>call.tensors[3 if numbers.is_affine else 1] + first * length
+    cdef float means[GROUP]
+    cdef float divisors[GROUP]
+    cdef float mean, divisor
     cdef double squares
-    cdef vf values
-    for row in range(call.first, call.last):
-        x = <const float*>call.tensors[0] + row * length
-        y = <float*>call.tensors[3 if numbers.is_affine else 1] + row * length
-        if numbers.norm == DEVIATION:
-            mean = row_sum(x, length, 0, False) / length
-        squares = row_sum(x, length, mean, True)
-        if numbers.norm == LENGTH:
-            divisor = max(sqrtf(squares), numbers.epsilon)
-        else:
-            divisor = sqrtf(<float>(squares / length) + numbers.epsilon)
-        i = 0
-        while i < length:
-            values = (load_up_to(x + i, length - i, 0) - vf_splat(mean)) / vf_splat(divisor)
-            if numbers.is_affine:
-                values = values * load_up_to(scale + i, length - i, 0)
-                values = values + load_up_to(bias + i, length - i, 0)
-            store_up_to(<char*>(y + i), <vb>values, 4 * (length - i))
-            i += LANES
+    while first < call.last:
+        rows = min(call.last - first, group_size(length))
+        for row in range(rows):
+            means[row] = 0
+            if numbers.norm == DEVIATION:
+                means[row] = row_sum(x + row * length, length, 0, False) / length
+        for row in range(rows):
+            squares = row_sum(x + row * length, length, means[row], True)
+            if numbers.norm == LENGTH:
+                divisors[row] = max(sqrtf(squares), numbers.epsilon)
+            else:
+                divisors[row] = sqrtf(<float>(squares / length) + numbers.epsilon)
+        for row in range(rows):
+            mean, divisor = means[row], divisors[row]
+            for i in range(whole // LANES):
+                vf_store(y + i * LANES, normalized(x, scale, bias, i * LANES, LANES, mean, divisor))
+            if whole < length:
+                vb_store_first(y + whole, <vb>normalized(x, scale, bias, whole, length - whole, mean, divisor),
+                               4 * (length - whole))
+            x += length
+            y += length
+        first += rows
 
 
-include "byte_softmax.pxi"
+include "code_rows.pxi"
 
 
 def softmax(**fields):
@@ -130,6 +176,6 @@ def normalize(**fields):
     return bind(run_normalize, &numbers, sizeof(numbers))
 
 
-def byte_softmax(**fields):
-    cdef ByteSoftmax numbers = fields
-    return bind(run_byte_softmax, &numbers, sizeof(numbers))
+def code_rows(**fields):
+    cdef CodeRows numbers = fields
+    return bind(run_code_rows, &numbers, sizeof(numbers))

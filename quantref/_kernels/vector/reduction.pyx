@@ -5,7 +5,7 @@ with channels in the lanes. Its tables give each window's place, and leave out t
 """
 
 from libc.math cimport INFINITY, NAN
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memset
 
 from quantref._kernels.kernel cimport Call, bind
@@ -63,6 +63,11 @@ cdef struct Window:
     int flip
 
 
+cdef inline vf noting_nan(vf squares, vf values) noexcept nogil:
+    """A sum of squares is NaN only if a value is. Start it at 1, clear of slow subnormals."""
+    return vf_fma(squares, values, values)
+
+
 cdef inline void accumulate(Method method, vi* total, vi* second, const char* p,
                             vi flip) noexcept nogil:
     if method == MAX_BYTES:
@@ -71,7 +76,7 @@ cdef inline void accumulate(Method method, vi* total, vi* second, const char* p,
         total[0] = vi_max(total[0], vi_load(p) ^ flip)
     elif method == MAX_FLOATS:
         total[0] = <vi>vf_max(<vf>(vi_load(p) ^ flip), <vf>total[0])
-        second[0] |= vf_is_nan(vf_load(p))
+        second[0] = <vi>noting_nan(<vf>second[0], vf_load(p))
     elif method == SUM_BYTES:
         total[0] += vi_widen_bytes(p) ^ flip
     elif method == SUM_INTS:
@@ -94,8 +99,10 @@ cdef inline vi start_of(Method method) noexcept nogil:
 cdef inline vi result_of(Method method, const Window* window, vi total, vi second,
                          vi flip) noexcept nogil:
     cdef float means[LANES]
-    if method <= MAX_FLOATS:
-        return (total ^ flip) | second
+    if method == MAX_FLOATS:
+        return (total ^ flip) | vf_is_nan(<vf>second)
+    if method < MAX_FLOATS:
+        return total ^ flip
     if method == SUM_BYTES:
         return total - vi_splat(window.flip * window.rows * window.columns)
     if method == SUM_FLOATS:
@@ -118,7 +125,7 @@ cdef inline void pool_vectors(Method method, const Window* window, Py_ssize_t of
     cdef const char* p
     cdef int i
     for i in range(vectors):
-        totals[i], seconds[i] = start_of(method), vi_splat(0)
+        totals[i], seconds[i] = start_of(method), <vi>vf_splat(method == MAX_FLOATS)
     for row in range(window.rows):
         p = window.corner + row * window.row_step + offset
         for column in range(window.columns):
@@ -244,6 +251,7 @@ cdef void run_float_rows(Call* call) noexcept nogil:
 
 
 include "arg_extreme.pxi"
+include "ordering.pxi"
 include "statistics.pxi"
 
 
@@ -275,3 +283,13 @@ def dynamic_range(**fields):
 def extremes(**fields):
     cdef DynamicRange numbers = fields
     return bind(run_extremes, &numbers, sizeof(numbers))
+
+
+def top(**fields):
+    cdef Top numbers = fields
+    return bind(run_top, &numbers, sizeof(numbers))
+
+
+def running_sums(**fields):
+    cdef RunningSum numbers = fields
+    return bind(run_running_sum, &numbers, sizeof(numbers))

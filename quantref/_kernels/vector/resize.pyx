@@ -7,6 +7,7 @@ from quantref._kernels.simd cimport *
 from quantref._kernels.simd_lanes cimport *
 
 include "bytes.pxi"
+include "transposition.pxi"
 
 # The operands. Indices (int32) and weights are [output length, taps].
 cdef enum:
@@ -28,6 +29,8 @@ cdef struct Resize:
     int offset
     int tie
     int shift
+    # If not 0, the output is the first index of each pixel's largest channel, in this many bytes.
+    Py_ssize_t index_bytes
 
 
 cdef inline vi load_codes(const char* p, int flip) noexcept nogil:
@@ -167,6 +170,39 @@ cdef inline void blend_halves(const Resize* resize, const char* upper, const cha
         start += VECTOR_BYTES
 
 
+cdef inline Py_ssize_t plane_bytes(const Resize* resize) noexcept nogil:
+    return (2 * resize.out_width + VECTOR_BYTES - 1) & -VECTOR_BYTES
+
+
+cdef inline void pick_channels(const Resize* resize, const char* upper, const char* lower,
+                               const int32_t* weights, char* y) noexcept nogil:
+    """`blend_halves` on lines with a plane for each channel, keeping only the best of them.
+
+    A key has the code, made signed, in its high byte, and 255 less the channel in its low byte.
+    """
+    cdef Py_ssize_t channel, i, place, column = 0, pitch = plane_bytes(resize)
+    cdef vs upper_weight = vs_splat(weights[0]), lower_weight = vs_splat(weights[1])
+    cdef vs total, best, rank, offset = vs_splat(resize.offset - 32768), low_byte = vs_splat(255)
+    cdef uint16_t found[2 * LANES]
+    cdef int64_t wide[2 * LANES]
+    while column < resize.out_width:
+        best, rank = vs_splat(-32768), vs_splat(0)
+        for channel in range(resize.channels):
+            place = channel * pitch + 2 * column
+            total = vs_load(upper + place) * upper_weight + vs_load(lower + place) * lower_weight
+            best = vs_max(best, ((total + offset) | low_byte) - rank)
+            rank += vs_splat(1)
+        vs_store(found, ~best & low_byte)
+        for i in range(2 * LANES):
+            if resize.index_bytes == 8:
+                wide[i] = found[i]
+            else:
+                (<int32_t*>wide)[i] = found[i]
+        copy_bytes(y + column * resize.index_bytes, <const char*>wide,
+                   min(resize.out_width - column, 2 * LANES) * resize.index_bytes)
+        column += 2 * LANES
+
+
 cdef inline void resize_codes(const Call* call, bint in_halves) noexcept nogil:
     cdef Resize resize = (<const Resize*>call.args)[0]
     cdef char* lines[2]
@@ -175,6 +211,9 @@ cdef inline void resize_codes(const Call* call, bint in_halves) noexcept nogil:
     cdef const int32_t* rows
     cdef const int32_t* weights
     cdef char* y
+    cdef bint picks = in_halves and resize.index_bytes
+    cdef Py_ssize_t pixel_bytes = resize.index_bytes if picks else resize.channels
+    cdef char* pixels = call.scratch + 3 * resize.line_bytes
     lines[0], lines[1] = call.scratch, call.scratch + resize.line_bytes
     held[0] = held[1] = -1
     for task in range(call.first, call.last):
@@ -185,10 +224,15 @@ cdef inline void resize_codes(const Call* call, bint in_halves) noexcept nogil:
         for tap in range(2):
             if held[tap] != top + rows[tap]:
                 held[tap] = top + rows[tap]
-                stretch(call, &resize, held[tap], lines[tap], in_halves)
+                stretch(call, &resize, held[tap], pixels if picks else lines[tap], in_halves)
+                if picks:
+                    transpose(lines[tap], plane_bytes(&resize), pixels, 2 * resize.channels,
+                              resize.out_width, resize.channels, 2)
         weights = <const int32_t*>call.tensors[ROW_WEIGHTS] + 2 * row
-        y = call.tensors[Y] + task * resize.out_width * resize.channels
-        if in_halves:
+        y = call.tensors[Y] + task * resize.out_width * pixel_bytes
+        if picks:
+            pick_channels(&resize, lines[0], lines[1], weights, y)
+        elif in_halves:
             blend_halves(&resize, lines[0], lines[1], weights, y)
         else:
             blend_words(&resize, lines[0], lines[1], weights, y)

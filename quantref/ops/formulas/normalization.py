@@ -23,10 +23,12 @@ class WideSoftmax(Numbers):
     exps: np.ndarray
     reciprocals: np.ndarray
 
+    def exps_at(self, distances: np.ndarray) -> np.ndarray:
+        return interpolate(self.exps, np.maximum(self.rescale.apply(-distances) + 32767, -32768))
+
     def apply(self, node: Node, x: np.ndarray) -> np.ndarray:
         assert isinstance(node.op, Softmax)
-        scaled = self.rescale.apply(-softmax.distances(x, node.op.axis))
-        exps = interpolate(self.exps, np.maximum(scaled + 32767, -32768))
+        exps = self.exps_at(softmax.distances(x, node.op.axis))
         total = np.maximum(exps.sum(node.op.axis, keepdims=True), 1)
         shift = fixed_point.bit_length(total) - 1
         # The total becomes 1 + x, with 16 fractional bits.

@@ -1,13 +1,15 @@
 """Reduced axes and pooling windows, in the forms that kernels loop over."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from quantref.graph import TensorType, Value
 from quantref.ops.movement import Transpose
+from quantref.ops.normalization import AlongAxis
 from quantref.ops.pooling import AveragePool2D
+from quantref.ops.step import Step
 from quantref.ops.window import Window
 from quantref.runtime.lowering.builder import BaseBuilder
 
@@ -29,6 +31,21 @@ def around_axes(builder: BaseBuilder, x: Value, axes: Sequence[int]) -> Value:
         order = (*before, *chosen, *range(chosen[-1] + 1, len(dims)))
         x = builder.compute(Transpose(order), reshaped(builder, x, *dims))
     return reshaped(builder, x, x.type.size // (length * inner), length, inner)
+
+
+def by_rows(
+    builder: BaseBuilder, step: Step, emit: Callable[[Value, Value, int, int], None]
+) -> bool:
+    """Call `emit(x, y, rows, length)`, between transposes if the axis is not the last."""
+    op, output = step.node.op, step.node.output
+    assert isinstance(op, AlongAxis)
+    x = around_axes(builder, step.node.inputs[0], (op.axis,))
+    outer, length, inner = x.type.dims
+    turns = inner > 1 and length > 1
+    y = Value("", TensorType((outer, inner, length), output.type.dtype))
+    emit(builder.compute(Transpose((0, 2, 1)), x) if turns else x, y, outer * inner, length)
+    builder.alias(output, builder.compute(Transpose((0, 2, 1)), y) if turns else y)
+    return True
 
 
 def window_spans(window: Window, size: Sequence[int]) -> list[np.ndarray]:

@@ -16,6 +16,25 @@ Lowering = Callable[[Any, Step], bool]
 _Lowering = TypeVar("_Lowering", bound=Lowering)
 
 _PLAIN = Arithmetic("plain", "")
+# No more elements than this cost nothing to keep.
+_SMALL = 16_384
+
+
+def _scalars_early(steps: Sequence[Step]) -> list[Step]:
+    """Work that depends only on computed scalars, such as a run-time scale, follows them at once.
+
+    It then no longer stands between two large steps that could be fused.
+    """
+    places: dict[Node | None, int] = {}
+    early: set[Node | None] = set()
+    for index, step in enumerate(steps):
+        variables = [value for value in step.node.inputs if value.data is None]
+        places[step.node] = index
+        is_small = all(value.type.size <= _SMALL for value in step.node.outputs)
+        if is_small and all(v.type.size == 1 or v.producer in early for v in variables):
+            early.add(step.node)
+            places[step.node] = max((places.get(v.producer, -1) for v in variables), default=-1)
+    return sorted(steps, key=lambda step: places[step.node])
 
 
 class BaseBuilder(ABC):
@@ -27,7 +46,7 @@ class BaseBuilder(ABC):
         self.graph = graph
         self.weights = weights
         self.fallbacks: dict[Node, None] = {}
-        self._pending = {step.node: step for step in steps}
+        self._pending = {step.node: step for step in _scalars_early(steps)}
         self._outputs = set(graph.outputs)
         self._sources: dict[Value, Value] = {}
         self._node: Node | None = None

@@ -152,8 +152,7 @@ def rescaled_pair(step: Step, a: Expression, b: Expression) -> Expression | None
         centered = (np.array(integer_range(value.type.dtype)) - zero) << numbers.left_shift
         side = rescaled(widened(x, value.type.dtype, zero, numbers.left_shift), rescale)
         ends.append(rescale.apply(centered).tolist())
-        largest = 2**30 if isinstance(rescale, FixedRescale) else 2**17
-        if side is None or np.abs(centered).max() >= 2**31 or np.abs(ends[-1]).max() > largest:
+        if side is None or np.abs(centered).max() >= 2**31 or np.abs(ends[-1]).max() > 2**30:
             return None
         sides.append(side)
     if numbers.combine == "squared_difference":

@@ -44,6 +44,8 @@ _EXACT: _Routines = _ARITHMETIC | {
 _APPROXIMATE: _Routines = {
     unary.Exp: "exp",
     unary.Log: "log",
+    unary.Sin: "sin",
+    unary.Cos: "cos",
     unary.Softplus: "softplus",
     unary.Sigmoid: "sigmoid",
     unary.Silu: "silu",
@@ -64,6 +66,9 @@ _LOGIC: _Routines = {
     binary.LogicalAnd: "and_bytes",
     binary.LogicalOr: "or_bytes",
     binary.LogicalXor: "xor_bytes",
+    binary.BitwiseAnd: "and_bytes",
+    binary.BitwiseOr: "or_bytes",
+    binary.BitwiseXor: "xor_bytes",
 }
 
 
@@ -77,6 +82,8 @@ def real_terms(node: Node, numbers: Real, operands: list[Expression]) -> Express
             return None
         choices = map(decoded, operands[1:], kinds[1:])
         return encoded(term("select", operands[0], *choices), y, numbers.quantizing)
+    if all(kind.dtype == np.int64 and kind.quant is None for kind in kinds):
+        return None if y.quant else _int64_terms(op, operands)
     if not all(map(holds_reals, kinds)):
         is_plain = all(kind.quant is None and kind.dtype in INTS for kind in (*kinds, y))
         return integer_terms(node, operands) if is_plain else None
@@ -162,7 +169,7 @@ def integer_terms(node: Node, operands: list[Expression]) -> Expression | None:
     """For stored integers of up to 32 bits. Arithmetic wraps."""
     op, dtype = node.op, node.output.type.dtype
     if type(op) in _LOGIC:
-        return term(_LOGIC[type(op)], *operands)
+        return term(_LOGIC[type(op)], *operands) if dtype.itemsize == 1 else None
     if isinstance(op, unary.LogicalNot):
         return _negated(operands[0])
     values = [widened(x, v.type.dtype) for x, v in zip(operands, node.inputs, strict=True)]
@@ -184,11 +191,18 @@ def integer_terms(node: Node, operands: list[Expression]) -> Expression | None:
     return wrapped(values[0], dtype)
 
 
+def _int64_terms(op: Operator, operands: list[Expression]) -> Expression | None:
+    if isinstance(op, binary.Comparison):
+        return _compared(op, operands, "_int64")
+    is_plain = type(op) in _ARITHMETIC and getattr(op, "activation", LINEAR) == LINEAR
+    return term(f"{_ARITHMETIC[type(op)]}_int64", *operands) if is_plain else None
+
+
 def selected(node: Node, operands: list[Expression]) -> Expression | None:
     """A choice between stored elements, whatever they stand for."""
     size = node.output.type.dtype.itemsize
     if size > 4:
-        return None
+        return term("select_int64", *operands) if size == 8 else None
     bits = np.dtype(f"u{size}")
     condition, *choices = operands
     return wrapped(term("select", condition, *(widened(x, bits) for x in choices)), bits)

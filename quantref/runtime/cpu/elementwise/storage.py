@@ -85,15 +85,25 @@ def rescaling_fields(rescale: Rescale) -> dict[str, int] | None:
 
 
 def rescaled(x: Expression, rescale: Rescale) -> Expression | None:
-    """Exact while the result fits 16-bit codes; in fixed point, while it fits 31 bits."""
+    """Exact while the result is within 2^30 of zero. Larger ones still saturate any code."""
     if not isinstance(rescale, FixedRescale):
-        if rescale.factor.dtype != np.float32 or not np.isfinite(rescale.factor):
+        if not np.isfinite(rescale.factor):
             return None
-        return term("quantize", term("to_float", x), scale=rescale.factor, is_reciprocal=True)
+        if rescale.factor.dtype == np.float32:
+            return term("scale_in_float", x, alpha=rescale.factor)
+        return Term("scale_in_double", (x,), np.full(16, rescale.factor))
+    if rescale.multiplier == 0 and not rescale.apply(np.array([-1, 1])).any():
+        return term("clamp_ints", x, low=0, high=0)
     if (fields := rescaling_fields(rescale)) is None:
         return None
     is_identity = rescale.multiplier == 1 and rescale.shift == 0
     return x if is_identity else term("rescale", x, **fields)
+
+
+def codes_keep_order(kind: TensorType) -> bool:
+    """Whether codes compare as their real values do, which then stay finite and apart."""
+    quant = kind.params
+    return quant.axis is None and quant.dtype in CODES and bool(quant.scale < 2.0**100)
 
 
 def holds_reals(kind: TensorType) -> bool:

@@ -9,7 +9,7 @@ from quantref.graph import TensorType
 from quantref.ops.blocks import BatchToSpace, SpaceToBatch
 from quantref.ops.formulas import Copy
 from quantref.ops.formulas.concatenation import OperandTables
-from quantref.ops.indexing import Gather
+from quantref.ops.indexing import Gather, GatherElements, GatherND
 from quantref.ops.padding import Pad
 from quantref.ops.resize import Resize2D
 from quantref.ops.step import Step
@@ -18,7 +18,7 @@ from quantref.runtime.cpu.elementwise.chain import computed
 from quantref.runtime.cpu.elementwise.codes import looked_up
 from quantref.runtime.lowering import compositions
 from quantref.runtime.lowering.regions import Region, regions_of
-from quantref.runtime.lowering.strides import Axis, merged
+from quantref.runtime.lowering.strides import Axis, broadcast_strides, merged
 
 # As in movement.pyx.
 _ROWS, _FILL, _TRANSPOSE, _ELEMENTS = range(4)
@@ -125,4 +125,39 @@ def lower_gather(builder: Builder, step: Step) -> bool:
     )
     slices = y.type.nbytes // slice_bytes
     builder.call(kernel, [x, indices], [y], tasks=slices, cycles=slices * (2 + slice_bytes / 16))
+    return True
+
+
+@lowers(Copy, GatherElements, GatherND)
+def lower_pick(builder: Builder, step: Step) -> bool:
+    op, (x, indices), y = step.node.op, step.node.inputs, step.node.output
+    dims, places, size = x.type.dims, indices.type.dims, x.type.dtype.itemsize
+    if indices.type.dtype not in (np.int32, np.int64):
+        return False
+    if isinstance(op, GatherND):
+        first, depth = op.batch_dims, places[-1]
+        slice_bytes, step_bytes = math.prod(dims[first + depth :]) * size, 0
+        count = math.prod(places[first:-1])
+        width = next(n for n in range(min(count, 64), 0, -1) if count % n == 0)
+    else:
+        assert isinstance(op, GatherElements)
+        first, depth = op.axis % len(dims), 1
+        if dims[1:first] != places[1:first] or dims[first + 1 :] != places[first + 1 :]:
+            return False
+        count, inner = math.prod(places[first:]), math.prod(places[first + 1 :])
+        slice_bytes, step_bytes, width = (size, size, inner) if inner > 1 else (size, 0, count)
+    strides = np.multiply(broadcast_strides(dims, dims), size)
+    axes = np.stack([dims, strides], 1)[first : first + depth].astype(np.int64)
+    kernel = builder.isa.movement.pick(
+        width=width,
+        depth=depth,
+        slice_bytes=slice_bytes,
+        slice_step=step_bytes,
+        group_tasks=count // width,
+        group_bytes=math.prod(dims[first:]) * size,
+        has_wide_indices=indices.type.dtype == np.int64,
+    )
+    slices = y.type.nbytes // slice_bytes
+    cycles = slices * (4 * depth + slice_bytes / 16)
+    builder.call(kernel, [x, indices, axes], [y], tasks=slices // width, cycles=cycles)
     return True

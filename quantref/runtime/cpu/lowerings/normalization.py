@@ -1,19 +1,14 @@
-"""Softmax and normalization. The kernels take contiguous rows."""
+"""Softmax and normalization of floats. The kernels take contiguous rows."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from quantref.arithmetic.dtypes import integer_range
 from quantref.graph import TensorType, Value, constant
 from quantref.ops.formulas import Real
 from quantref.ops.formulas.base import is_quantized
-from quantref.ops.formulas.float_ratios import RatioSoftmax
-from quantref.ops.formulas.softmax import FixedSoftmax, FloatSoftmax
 from quantref.ops.movement import BroadcastTo, Transpose
 from quantref.ops.normalization import (
-    AlongAxis,
     L2Normalize,
     LayerNorm,
     LocalResponseNorm,
@@ -24,31 +19,16 @@ from quantref.ops.reductions import Mean
 from quantref.ops.step import Step
 from quantref.runtime.cpu.builder import Builder, lowers
 from quantref.runtime.cpu.elementwise.chain import Expression, computed, store, term
-from quantref.runtime.cpu.elementwise.storage import byte_flip
 from quantref.runtime.cpu.pools import SUM_IN_ORDER, pooled
-from quantref.runtime.lowering.axes import around_axes, reshaped
+from quantref.runtime.lowering.axes import around_axes, by_rows, reshaped
 
-# The `Form` of byte_softmax.pxi, with its rows in scratch, and the `Norm` of normalization.pyx.
-_FORMS = {FixedSoftmax: (0, 1), FloatSoftmax: (1, 8), RatioSoftmax: (2, 8)}
+# The `Norm` of normalization.pyx.
 _DEVIATION, _ROOT_MEAN_SQUARE, _LENGTH = range(3)
 
 
 def _is_float32(step: Step) -> bool:
     values = (*step.node.inputs, *step.node.outputs)
     return not is_quantized(step.node) and all(v.type.dtype == np.float32 for v in values)
-
-
-def _by_rows(builder: Builder, step: Step, emit: Callable[[Value, Value, int, int], None]) -> bool:
-    """Call `emit(x, y, rows, length)`, between transposes if the axis is not the last."""
-    op, output = step.node.op, step.node.output
-    assert isinstance(op, AlongAxis)
-    x = around_axes(builder, step.node.inputs[0], (op.axis,))
-    outer, length, inner = x.type.dims
-    turns = inner > 1 and length > 1
-    y = Value("", TensorType((outer, inner, length), output.type.dtype))
-    emit(builder.compute(Transpose((0, 2, 1)), x) if turns else x, y, outer * inner, length)
-    builder.alias(output, builder.compute(Transpose((0, 2, 1)), y) if turns else y)
-    return True
 
 
 def _row_cycles(builder: Builder, rows: int, length: int) -> float:
@@ -64,44 +44,10 @@ def lower_softmax(builder: Builder, step: Step) -> bool:
         kernel = builder.isa.normalization.softmax(
             length=length, beta=op.beta, is_logarithm=isinstance(op, LogSoftmax)
         )
-        builder.call(kernel, [x], [y], tasks=rows, cycles=_row_cycles(builder, rows, length))
+        cycles, scratch = _row_cycles(builder, rows, length), 4 * (max(length, 2048) + 128)
+        builder.call(kernel, [x], [y], tasks=rows, cycles=cycles, scratch=scratch)
 
-    return _is_float32(step) and 1e-30 < op.beta < 1e30 and _by_rows(builder, step, emit)
-
-
-@lowers(FixedSoftmax)
-@lowers(FloatSoftmax)
-@lowers(RatioSoftmax)
-def lower_byte_softmax(builder: Builder, step: Step) -> bool:
-    numbers, dtype = step.numbers, step.node.output.type.dtype
-    assert isinstance(numbers, FixedSoftmax | FloatSoftmax | RatioSoftmax)
-    form, group = _FORMS[type(numbers)]
-    low, high = integer_range(dtype)
-    if isinstance(numbers, FixedSoftmax):
-        factor, zero_point = np.float32(0), low
-    else:
-        factor = numbers.factor if isinstance(numbers, RatioSoftmax) else numbers.scale
-        zero_point = numbers.zero_point
-
-    def emit(x: Value, y: Value, rows: int, length: int) -> None:
-        vector_bytes = 4 * builder.isa.lanes
-        pitch = -(-length // vector_bytes) * vector_bytes
-        kernel = builder.isa.normalization.byte_softmax(
-            form=form,
-            length=length,
-            pitch=pitch,
-            out_bytes=dtype.itemsize,
-            x_flip=byte_flip(x.type.dtype),
-            y_flip=byte_flip(dtype),
-            zero_point=zero_point,
-            low=low,
-            high=high,
-            factor=factor,
-        )
-        cycles, scratch = rows * (60 + 2 * length), 4 * pitch * min(group, rows)
-        builder.call(kernel, [x, numbers.exps], [y], tasks=rows, cycles=cycles, scratch=scratch)
-
-    return _by_rows(builder, step, emit)
+    return _is_float32(step) and 1e-30 < op.beta < 1e30 and by_rows(builder, step, emit)
 
 
 @lowers(Real, L2Normalize)
@@ -115,7 +61,7 @@ def lower_l2_normalize(builder: Builder, step: Step) -> bool:
         )
         builder.call(kernel, [x], [y], tasks=rows, cycles=_row_cycles(builder, rows, length))
 
-    return _is_float32(step) and _by_rows(builder, step, emit)
+    return _is_float32(step) and by_rows(builder, step, emit)
 
 
 @lowers(Real, LayerNorm)

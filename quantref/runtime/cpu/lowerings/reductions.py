@@ -1,4 +1,4 @@
-"""Reductions over axes, the index of an extreme, and the statistics of calibration."""
+"""Reductions over axes, running sums, and the statistics of calibration."""
 
 import math
 
@@ -10,8 +10,7 @@ from quantref.ops.formulas import Real
 from quantref.ops.formulas.base import OnCodes, is_quantized
 from quantref.ops.formulas.reduction import FloatSum, RescaledSum, TruncatedMean
 from quantref.ops.reductions import (
-    ArgExtreme,
-    ArgMin,
+    CumSum,
     Mean,
     ReduceAll,
     ReduceAny,
@@ -24,18 +23,13 @@ from quantref.ops.step import Step
 from quantref.runtime.cpu.builder import Builder, lowers
 from quantref.runtime.cpu.elementwise.chain import Expression, store, term
 from quantref.runtime.cpu.elementwise.storage import (
-    CODES,
     INTS,
-    byte_flip,
     narrowed,
     rescaled,
     wrapped,
 )
-from quantref.runtime.cpu.pools import MAXIMUM, MINIMUM, SUM, Reducer, as_int32, reduced
+from quantref.runtime.cpu.pools import MAXIMUM, MINIMUM, SUM, Reducer, reduced
 from quantref.runtime.lowering.axes import around_axes, reshaped
-
-# The `Layout` of arg_extreme.pxi.
-_ACROSS, _SHORT_ROWS, _LONG_ROWS = range(3)
 
 
 def _count(node: Node) -> int:
@@ -106,45 +100,23 @@ def lower_extreme(builder: Builder, step: Step) -> bool:
     )
 
 
-@lowers(Real, ArgExtreme)
-def lower_arg_extreme(builder: Builder, step: Step) -> bool:
-    op, [x], y = step.node.op, step.node.inputs, step.node.output
-    assert isinstance(op, ArgExtreme)
-    if x.type.quant is None:
-        has_keys = x.type.dtype in (*INTS, np.float32)
-    else:
-        # Codes have the order of their real values, as long as those stay finite and apart.
-        quant = x.type.quant
-        has_keys = quant.axis is None and quant.dtype in CODES and bool(quant.scale < 2.0**100)
-    if not has_keys or y.type.dtype not in (np.int32, np.int64):
+@lowers(Real, CumSum)
+def lower_running_sum(builder: Builder, step: Step) -> bool:
+    op, dtype = step.node.op, step.node.output.type.dtype
+    assert isinstance(op, CumSum)
+    if is_quantized(step.node) or dtype not in (np.float32, np.int32, np.int64):
         return False
-    x = around_axes(builder, x, (op.axis,))
+    x = around_axes(builder, step.node.inputs[0], (op.axis,))
     outer, length, inner = x.type.dims
-    fills_bytes = length <= 256 and (inner > 1 or outer >= 8)
-    if x.type.dtype.itemsize == 2 or (not fills_bytes and x.type.dtype.itemsize == 1):
-        x = as_int32(builder, x)
-    dtype, lanes = x.type.dtype, builder.isa.lanes
-    columns = 4 * lanes // dtype.itemsize
-    if inner > 1:
-        layout, tasks = _ACROSS, outer * -(-inner // columns)
-    elif dtype.itemsize == 1 or length < lanes or (length <= 64 and outer >= lanes):
-        layout, tasks = _SHORT_ROWS, -(-outer // columns)
-    else:
-        layout, tasks = _LONG_ROWS, outer
-    kernel = builder.isa.reduction.arg_extreme(
-        layout=layout,
+    kernel = builder.isa.reduction.running_sums(
         length=length,
-        width=inner if layout == _ACROSS else outer,
+        width=inner,
         item_bytes=dtype.itemsize,
-        index_bytes=y.type.dtype.itemsize,
-        input_bytes=x.type.nbytes,
-        flip=(byte_flip(dtype) if dtype.itemsize == 1 else 0) ^ -isinstance(op, ArgMin),
         is_float=dtype == np.float32,
-        takes_last=op.last,
+        exclusive=op.exclusive,
+        reverse=op.reverse,
     )
-    scratch = max(length, 16) * 4 * lanes if layout == _SHORT_ROWS else 0
-    cycles = 3 * x.type.size / columns
-    builder.call(kernel, [x], [y], tasks=tasks, cycles=cycles, scratch=scratch)
+    builder.call(kernel, [x], step.node.outputs, tasks=outer, cycles=x.type.size)
     return True
 
 

@@ -1,6 +1,7 @@
 """Interpolating images. Taking the nearest pixel is a gather, in movement.py."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -8,10 +9,11 @@ from quantref._kernels import Kernel
 from quantref.ops.formulas import Real
 from quantref.ops.formulas.base import is_quantized
 from quantref.ops.formulas.resize import Bilinear
+from quantref.ops.reductions import ArgMax
 from quantref.ops.resize import Resize2D
 from quantref.ops.step import Step
 from quantref.runtime.cpu.builder import Builder, lowers
-from quantref.runtime.cpu.elementwise.storage import sign_bit
+from quantref.runtime.cpu.elementwise.storage import codes_keep_order, sign_bit
 
 # With no more fractional bits than this in both weights together, float32 sums of bytes are exact.
 _EXACT_BITS = 12
@@ -22,13 +24,20 @@ def _emit(
     step: Step,
     kernel: Callable[..., Kernel],
     tables: list[np.ndarray],
+    picking: Step | None = None,
     **rounding: int,
 ) -> bool:
-    """`tables` are the indices and the weights of the rows, and then of the columns."""
+    """`tables` are the indices and the weights of the rows, and then of the columns.
+
+    With `picking`, the kernel also computes that ArgMax, and the image itself is never stored.
+    """
     [x], y = step.node.inputs, step.node.output
     images, height, width, channels = x.type.dims
     _, out_height, out_width, _ = y.type.dims
     line_bytes = 4 * max(width, out_width) * channels // 64 * 64 + 6 * 64
+    if picking is not None:
+        line_bytes += 64 * channels  # each channel's plane is whole vectors
+        builder.absorb(picking)
     bound = kernel(
         images=images,
         height=height,
@@ -40,12 +49,25 @@ def _emit(
         column_taps=tables[2].shape[1],
         line_bytes=line_bytes,
         flip=sign_bit(x.type.dtype),
+        index_bytes=0 if picking is None else picking.node.output.type.dtype.itemsize,
         **({"offset": 0, "tie": 0, "shift": 0} | rounding),
     )
     cycles = 3 * y.type.size / min(channels, builder.isa.lanes)
     tasks = images * out_height
-    builder.call(bound, [x, *tables], [y], tasks=tasks, cycles=cycles, scratch=3 * line_bytes)
+    outputs = (picking or step).node.outputs
+    builder.call(bound, [x, *tables], outputs, tasks=tasks, cycles=cycles, scratch=4 * line_bytes)
     return True
+
+
+def _best_channel(builder: Builder, step: Step) -> Step | None:
+    """The ArgMax over channels that ends a segmentation network, if it alone reads the image."""
+    y = step.node.output.type
+    user = builder.sole_user(step.node.output)
+    if user is None or not isinstance(user.numbers, Real) or not isinstance(user.node.op, ArgMax):
+        return None
+    op = user.node.op
+    fits = y.dims[3] <= 256 and op.dtype in ("int32", "int64") and codes_keep_order(y)
+    return user if fits and op.axis % 4 == 3 and not op.last else None
 
 
 @lowers(Real, Resize2D)
@@ -73,9 +95,9 @@ def lower_bilinear(builder: Builder, step: Step) -> bool:
     assert isinstance(numbers, Bilinear)
     down, across, rescale = numbers.row_weights, numbers.column_weights, numbers.rescale
 
-    def emit(kernel: Callable[..., Kernel], *weights: np.ndarray, **rounding: int) -> bool:
+    def emit(kernel: Callable[..., Kernel], *weights: np.ndarray, **options: Any) -> bool:
         tables = [numbers.rows, weights[0], numbers.columns, weights[1]]
-        return _emit(builder, step, kernel, tables, **rounding)
+        return _emit(builder, step, kernel, tables, **options)
 
     if dtype == np.uint8:
         # Doubling an image, say, has weights so short that nothing rounds before the end.
@@ -85,7 +107,8 @@ def lower_bilinear(builder: Builder, step: Step) -> bool:
             kernel = kernels.codes_in_halves if bits == 8 else kernels.codes_in_words
             whole = down / unit * 2 ** (bits - column_bits), across / unit * 2**column_bits
             weights = (each.astype(np.int32) for each in whole)
-            return emit(kernel, *weights, offset=2 ** (bits - 1), shift=bits)
+            picking = _best_channel(builder, step) if bits == 8 else None
+            return emit(kernel, *weights, picking=picking, offset=2 ** (bits - 1), shift=bits)
     if rescale is None:
         return dtype.itemsize == 1 and emit(kernels.codes_in_floats, down, across)
     if dtype == np.uint16:
