@@ -57,6 +57,7 @@ PRIMITIVE vb vb_narrow_halves(vs a, vs b) {
     const vl order = {0, 2, 4, 6, 1, 3, 5, 7};
     return (vb)_mm512_permutexvar_epi64(NATIVE(order), _mm512_packus_epi16(NATIVE(a), NATIVE(b)));
 }
+PRIMITIVE int vf_any_less(vf a, vf b) { return _mm512_cmp_ps_mask(NATIVE_F(a), NATIVE_F(b), _CMP_LT_OQ) != 0; }
 PRIMITIVE vb vb_deal(vb v) { return unscramble(NATIVE(v)); }
 PRIMITIVE vi vi_widen_bytes(const void *p) { return (vi)_mm512_cvtepu8_epi32(PIECE(p)); }
 PRIMITIVE vb vb_load_pieces(const char *p, int64_t gap) {
@@ -74,6 +75,7 @@ PRIMITIVE vd vf_to_double(vf v, int half) {
 PRIMITIVE vb vb_narrow_halves(vs a, vs b) {
     return (vb)_mm256_permute4x64_epi64(_mm256_packus_epi16(NATIVE(a), NATIVE(b)), 0xD8);
 }
+PRIMITIVE int vf_any_less(vf a, vf b) { return _mm256_movemask_ps(NATIVE_F(a < b)) != 0; }
 PRIMITIVE vb vb_deal(vb v) {
     return (vb)_mm256_permutevar8x32_epi32(NATIVE(v), NATIVE(((vi){0, 2, 4, 6, 1, 3, 5, 7})));
 }
@@ -110,6 +112,7 @@ PRIMITIVE vf vf_sqrt(vf v) {
     return v;
 }
 #define vb_pack vb_narrow
+PRIMITIVE int vf_any_less(vf a, vf b) { return (((vl)(a < b))[0] | ((vl)(a < b))[1]) != 0; }
 PRIMITIVE vb vb_deal(vb v) { return v; }
 PRIMITIVE vs vs_multiply_high(vs a, vs b) {
     EACH(i, 2 * LANES) a[i] = (int16_t)(a[i] * b[i] >> 16);

@@ -14,6 +14,7 @@ cdef extern from "simd_lanes.h" nogil:
     vi vf_at_most(vf a, vf b)
     vi vf_is_nan(vf v)
     vb vb_less(vb a, vb b)
+    bint vf_any_less(vf a, vf b)
 
     vf vf_sqrt(vf v)
     vf vf_fma_exactly(vf sum, vf a, vf b)  # rounds once on every instruction set

@@ -245,6 +245,15 @@ def test_sums_and_products_under_any_rounding(rounding, reach):
     rules = {"Add": Rule("add", rounding), "Multiply": Rule("multiply", rounding)}
     for dtype in ("int8", "int16"):
         operands = random_pair(rng, [(3000,), (3000,)], dtype, quantized=True)
+        if dtype == "int16":
+            # With zero points far from 0, products pass 32 bits, and NumPy computes them.
+            operands = [
+                (
+                    variable(x.name, (3000,), quant=qr.QuantParams(x.type.quant.scale, 9, dtype)),
+                    array,
+                )
+                for x, array in operands
+            ]
         quant = qr.QuantParams(reach / 2 ** np.iinfo(dtype).bits, 3, dtype)
         values = [value for value, _ in operands]
         outputs = [apply(op, *values, quant=quant) for op in (binary.Add(), binary.Multiply())]

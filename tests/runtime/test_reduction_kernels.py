@@ -167,7 +167,6 @@ def test_softmax_of_bytes(case, dtypes, preset, reach, seed):
         [(x, array)],
         preset,
         quant,
-        native=preset != "onnxruntime" or shape[axis] > 1,
     )
 
 

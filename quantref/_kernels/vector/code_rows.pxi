@@ -46,8 +46,12 @@ cdef struct Row:
     float total
     # From words to steps.
     Rescaling rescaling
+    int left_shift
+    int32_t logarithm
     float factor
     float offset
+    float whole  # the steps of a share of 1
+    float safe_distance  # an estimate this near to a whole number rounds as the exact ratio does
 
 
 cdef inline uint8_t largest_code(const uint8_t* x, Py_ssize_t length, int flip,
@@ -142,7 +146,6 @@ cdef inline void settle(Form form, const CodeRows* n, Row* row,
     cdef const uint8_t* x = row.x
     cdef int32_t* words = row.words
     cdef uint8_t largest = row.largest
-    cdef int32_t logarithm_of_total
     cdef int64_t total = 0
     cdef int exponent, x_flip = n.x_flip, zero = n.x_zero_point, early_shift = n.early_shift
     if form == FIXED_SOFTMAX:
@@ -150,10 +153,9 @@ cdef inline void settle(Form form, const CodeRows* n, Row* row,
         row.rescaling = rounding_twice(reciprocal_mantissa(total),
                                        bit_length(total) + 11 - 8 * n.out_bytes)
     elif form == FIXED_LOG_SOFTMAX:
-        logarithm_of_total = logarithm(fixed_total(words, length), 19)
+        row.logarithm = logarithm(fixed_total(words, length), 19)
         for i in range(length):
             words[i] = tables[LOGS + <uint8_t>(largest - x[i])]
-        row.rescaling.offset = logarithm_of_total
     elif form == FLOAT_SOFTMAX:
         row.factor = <float>1 / (row.total * n.factor)
     elif form == FLOAT_LOG_SOFTMAX:
@@ -169,9 +171,22 @@ cdef inline void settle(Form form, const CodeRows* n, Row* row,
         total = inverse_sqrt(total, &exponent)
         exponent += 7 - early_shift
         row.rescaling = rounding_twice(total, max(-exponent, 0))
-        row.rescaling.limit = early_shift + max(exponent, 0)
+        row.left_shift = early_shift + max(exponent, 0)
     else:
-        row.factor = n.factor
+        row.whole = n.factor
+        row.factor = n.factor / row.total
+        row.safe_distance = 0.5 - n.factor * 2.0**-21
+
+
+cdef vi nearest_ratio(vf exps, vf factor, vf total) noexcept nogil:
+    """`even(exps * factor / total)`: exact products tell on which side of a half it lies."""
+    cdef vf estimate = vf_min(exps * (factor / total), vf_splat(2.0**17))
+    cdef vf half = vi_to_float(vf_truncate(estimate)) + vf_splat(0.5)
+    cdef vf left = exps * factor, right = half * total, zero = vf_splat(0)
+    cdef vf errors = (vf_fma_exactly(zero - left, exps, factor)
+                      - vf_fma_exactly(zero - right, half, total))
+    cdef vf gap = vf_select(vf_less(zero, vf_abs(left - right)), left - right, errors)
+    return vf_round(half + vf_sign(gap) * vf_splat(0.25))
 
 
 cdef inline vi steps_of(Form form, const Row* row, Py_ssize_t i) noexcept nogil:
@@ -180,10 +195,10 @@ cdef inline vi steps_of(Form form, const Row* row, Py_ssize_t i) noexcept nogil:
     if form == FIXED_SOFTMAX:
         return rescaled(&row.rescaling, words)
     if form == FIXED_L2_NORMALIZE:
-        return rescaled(&row.rescaling, words << vi_splat(row.rescaling.limit))
+        return rescaled(&row.rescaling, words << vi_splat(row.left_shift))
     if form == FIXED_LOG_SOFTMAX:
-        # Both terms are at most zero, so their sum's size fits an unsigned word.
-        words = vi_splat(row.rescaling.offset) - words
+        # The result is never positive, and its size fits an unsigned word.
+        words = vi_splat(row.logarithm) - words
         return -((vi_high_bits(words, 21) + vi_splat(1)) >> 1)
     if form == FLOAT_LOG_SOFTMAX:
         steps = vi_to_float(words) * vf_splat(row.factor) - vf_splat(row.offset)
@@ -191,7 +206,10 @@ cdef inline vi steps_of(Form form, const Row* row, Py_ssize_t i) noexcept nogil:
     steps = <vf>words * vf_splat(row.factor)
     if form == FLOAT_SOFTMAX:
         return round_away(vf_min(steps, vf_splat(2.0**17)))
-    return vf_round(vf_min(steps / vf_splat(row.total), vf_splat(2.0**17)))
+    cdef vi nearest = vf_round(steps)
+    if vf_any_less(vf_splat(row.safe_distance), vf_abs(steps - vi_to_float(nearest))):
+        return nearest_ratio(<vf>words, vf_splat(row.whole), vf_splat(row.total))
+    return nearest
 
 
 cdef inline void store_row(Form form, const CodeRows* n, Row row, char* y) noexcept nogil:
