@@ -14,6 +14,9 @@ from quantref.formats.samples.labels import LabelSource
 from quantref.graph import Graph, Value
 from quantref.runtime import Interpreter
 
+# The smallest models run in microseconds, so their outputs are scored many at a time.
+_WAITING_SCORES = 1 << 16
+
 
 @dataclass(frozen=True)
 class Accuracy:
@@ -56,23 +59,35 @@ class Scorer:
         self._name = output.name
         self._classes = classes
         self._labels = labels
-        self._count = self._top1 = self._top5 = self._one_above = 0
+        self._waiting: list[np.ndarray] = []
+        self._count = self._scored = self._top1 = self._top5 = self._one_above = 0
 
     def add(self, outputs: Mapping[str, np.ndarray]) -> None:
-        for scores in outputs[self._name].reshape(-1, self._classes):
-            if self._count >= len(self._labels):
-                raise QuantrefError(f"there are more examples than the {self._count} labels")
-            label = self._labels[self._count]
-            best = scores.argmax()
-            self._count += 1
-            if scores[best] != scores[best]:
-                continue  # NaN scores are never right.
-            self._top1 += int(best == label)
-            self._one_above += int(best == label + 1)
-            ahead = np.count_nonzero(scores[:label] >= scores[label])
-            self._top5 += int(ahead + np.count_nonzero(scores[label:] > scores[label]) < 5)
+        scores = outputs[self._name]
+        self._waiting.append(scores)
+        self._count += scores.size // self._classes
+        if self._count > len(self._labels):
+            raise QuantrefError(f"there are more examples than the {len(self._labels)} labels")
+        if (self._count - self._scored) * self._classes > _WAITING_SCORES:
+            self._score()
+
+    def _score(self) -> None:
+        scores = np.concatenate(self._waiting, axis=None).reshape(-1, self._classes)
+        labels = self._labels[self._scored : self._count, None]
+        self._waiting, self._scored = [], self._count
+        # NaN scores are never right.
+        is_sound = np.all(scores == scores, axis=1)
+        scores, labels = scores[is_sound], labels[is_sound]
+        own = np.take_along_axis(scores, labels, 1)
+        is_ahead = (scores > own) | ((scores == own) & (np.arange(self._classes) < labels))
+        places = is_ahead.sum(axis=1)
+        self._top1 += int(np.count_nonzero(places == 0))
+        self._top5 += int(np.count_nonzero(places < 5))
+        self._one_above += int(np.count_nonzero(scores.argmax(1, keepdims=True) == labels + 1))
 
     def result(self) -> Accuracy:
+        if self._waiting:
+            self._score()
         count = self._count
         require(count, "there are no samples")
         require(count == len(self._labels), f"{len(self._labels)} labels for {count} examples")

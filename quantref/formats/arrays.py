@@ -22,10 +22,11 @@ ARRAY_SUFFIXES = (".npy", ".npz")
 
 # A smaller array is read whole. Memory-mapping a larger one would grow the resident set instead.
 _IN_MEMORY_BYTES = 16 << 20
+_BUFFERED_BYTES = 1 << 18
 
 
 class StoredArray:
-    """A C-ordered array in an open file, which it owns. Indexing reads one row."""
+    """A C-ordered array in an open file, which it owns. Indexing reads a row or a run of them."""
 
     def __init__(self, file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.shape = shape
@@ -37,8 +38,11 @@ class StoredArray:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, row: int) -> np.ndarray:
-        return self.read(range(len(self))[row] * math.prod(self.shape[1:]), self.shape[1:])
+    def __getitem__(self, index: int | slice) -> np.ndarray:
+        rows, row_size = range(len(self))[index], math.prod(self.shape[1:])
+        if isinstance(rows, range):
+            return self.read(rows.start * row_size, (len(rows), *self.shape[1:]))
+        return self.read(rows * row_size, self.shape[1:])
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.read(0, self.shape), dtype)
@@ -121,7 +125,9 @@ def stack_writer(
 
         def append(arrays: Mapping[str, np.ndarray]) -> None:
             for name, array in arrays.items():
-                stacks.setdefault(name, _Stack(name, spool)).append(array)
+                if name not in stacks:
+                    stacks[name] = _Stack(name, spool, array)
+                stacks[name].append(array)
 
         yield append
         if suffix == ".npy":
@@ -136,28 +142,34 @@ def stack_writer(
 class _Stack:
     """Arrays to be joined along their first axis. They wait in a file that others share."""
 
-    def __init__(self, name: str, spool: IO[bytes]) -> None:
+    def __init__(self, name: str, spool: IO[bytes], first: np.ndarray) -> None:
         self._name = name
         self._spool = spool
+        self._row_shape = first.shape[1:]
+        self._dtype = portable(first).dtype
+        self._rows = 0
         self._spans: list[tuple[int, int]] = []
-        self._shape: tuple[int, ...] = ()
+        self._buffer = bytearray()
 
     def append(self, array: np.ndarray) -> None:
-        array = np.atleast_1d(portable(array))
-        rows, *shape = self._shape or (0, *array.shape[1:])
-        if list(array.shape[1:]) != shape:
+        if array.shape[1:] != self._row_shape:
             raise QuantrefError(
                 f"'{self._name}' changes shape between samples, so one file cannot hold it"
             )
-        self._shape, self._dtype = (rows + len(array), *shape), array.dtype
-        self._spans.append((self._spool.tell(), self._spool.write(array.tobytes())))
+        self._rows += len(array) if array.ndim else 1
+        self._buffer += array.astype(self._dtype, copy=False).tobytes()
+        if len(self._buffer) > _BUFFERED_BYTES:
+            self._spans.append((self._spool.tell(), self._spool.write(self._buffer)))
+            self._buffer.clear()
 
     def write(self, file: IO[bytes]) -> None:
-        header = {"descr": self._dtype.str, "fortran_order": False, "shape": self._shape}
+        shape = (self._rows, *self._row_shape)
+        header = {"descr": self._dtype.str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
         for offset, size in self._spans:
             self._spool.seek(offset)
             file.write(self._spool.read(size))
+        file.write(self._buffer)
 
 
 def portable(array: np.ndarray) -> np.ndarray:

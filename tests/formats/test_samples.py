@@ -142,6 +142,13 @@ def test_array_files(tmp_path, monkeypatch, in_memory, order):
     assert np.array_equal(last["b"], data[3:] + 1)
 
 
+@given(start=st.integers(0, 9), stop=st.integers(0, 12), step=st.integers(1, 2))
+def test_rows_read_in_blocks_equal_rows_read_alone(start, stop, step):
+    graph, data = model([1, 20_000], quant=INT8), ramp(10, 20_000) % 97 - 40
+    in_blocks = fed(graph, replayable(data)[start:stop:step])
+    assert np.array_equal(in_blocks, fed(graph, list(data[start:stop:step])))
+
+
 def test_a_file_may_hold_one_sample(tmp_path):
     np.save(tmp_path / "x.npy", ramp(4, 5, 3))
     assert [x.shape for x in fed(model([1, 4, 5, 3]), tmp_path / "x.npy")] == [(1, 4, 5, 3)]

@@ -74,11 +74,12 @@ def _judged_tensors(graph: Graph) -> list[Value]:
 
 
 class Probe:
-    """A bench with one sample on it. `actual` is the other model's own trace of that sample."""
+    """A bench with one sample on it. `traced` is the other model's own trace of that sample."""
 
-    def __init__(self, bench: Bench, feeds: Sequence[Tensors], actual: Tensors) -> None:
+    def __init__(self, bench: Bench, feeds: Sequence[Tensors], traced: Tensors) -> None:
         self._bench = bench
-        self._shapes = {name: array.shape for name, array in actual.items()}
+        self.traced = traced
+        self._shapes = {name: array.shape for name, array in traced.items()}
         self._truth = bench.reference.run(feeds[0])
         self._rounded = {
             name: to_stored(match.tensor.type, self.expected(match))

@@ -1,7 +1,9 @@
 """From samples, which hold real values, to exactly what `Interpreter.run` takes."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -31,7 +33,9 @@ def feeds_for(graph: Graph, samples: SampleSource, *, finite: bool = False) -> I
     name = adapter.names[0] if len(adapter.names) == 1 else ""
     dtype = graph.inputs[0].type.dtype if name and not finite else None
     shortcuts: dict[tuple[int, ...], tuple[int, ...]] = {}
-    for index, sample in enumerate(source):
+    blocks = source.blocks() if name and isinstance(source, Samples) else None
+    rows = source if blocks is None else chain.from_iterable(map(adapter.cast_block, blocks))
+    for index, sample in enumerate(rows):
         # The smallest models run in microseconds, so a known shape skips all the checks.
         is_plain = type(sample) is np.ndarray and sample.dtype is dtype
         if is_plain and (shape := shortcuts.get(sample.shape)) is not None:
@@ -97,6 +101,14 @@ class _Adapter:
         except QuantrefError as error:
             name = source.name(index) if isinstance(source, Samples) else f"sample {index}"
             raise QuantrefError(f"{name}: {error}") from None
+
+    def cast_block(self, block: np.ndarray) -> np.ndarray:
+        """Many samples in the only input's dtype. At a fault, `adapt` will name the sample."""
+        [value] = self._graph.inputs
+        if value.type.quant is None or value.type.quant.axis is None:
+            with suppress(QuantrefError):
+                return self._cast(value, block)
+        return block
 
     def _find_shaper(
         self, value: Value, shape: tuple[int, ...]

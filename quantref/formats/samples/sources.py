@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import re
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from quantref.errors import QuantrefError, require
-from quantref.formats.arrays import ARRAY_SUFFIXES, read_arrays
+from quantref.formats.arrays import ARRAY_SUFFIXES, Array, read_arrays
 from quantref.formats.files import PathLike, read_at, reading
 from quantref.formats.samples.images import (
     IMAGE_SUFFIXES,
@@ -29,18 +30,26 @@ from quantref.graph import Graph
 
 SampleSource = Iterable[Any] | Callable[[], Iterable[Any]] | PathLike
 
+_BLOCK_ELEMENTS = 1 << 16
+
 
 class Samples(Sequence[Any]):
     """Samples that are read on demand, in a fixed order. Slices and `take` read nothing.
 
-    `files` holds each sample's file, where it has one of its own.
+    `files` holds each sample's file, where it has one of its own. `stack` is the array whose rows
+    they are, if there is one.
     """
 
     def __init__(
-        self, read: Callable[[int], Any], positions: Sequence[int], files: Sequence[Path] = ()
+        self,
+        read: Callable[[int], Any],
+        positions: Sequence[int],
+        files: Sequence[Path] = (),
+        stack: Array | None = None,
     ) -> None:
         self._read = read
         self._files = files
+        self._stack = stack
         self.positions = positions
 
     @property
@@ -55,6 +64,14 @@ class Samples(Sequence[Any]):
     def take(self, indices: Iterable[int]) -> Samples:
         return Samples(self._read, [self.positions[index] for index in indices], self._files)
 
+    def blocks(self) -> Iterator[np.ndarray] | None:
+        """The samples as arrays of many rows each; or None, unless they are an array's rows."""
+        stack, rows = self._stack, self.positions
+        if not isinstance(stack, Array) or not isinstance(rows, range) or rows.step != 1:
+            return None
+        step = max(_BLOCK_ELEMENTS // math.prod(stack.shape[1:]), 1)
+        return (stack[start : min(start + step, rows.stop)] for start in rows[::step])
+
     def __len__(self) -> int:
         return len(self.positions)
 
@@ -63,7 +80,7 @@ class Samples(Sequence[Any]):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return Samples(self._read, self.positions[index], self._files)
+            return Samples(self._read, self.positions[index], self._files, self._stack)
         return self._read(self.positions[index])
 
     def __repr__(self) -> str:
@@ -150,7 +167,7 @@ def _unstacked(stack: Any, graph: Graph | None) -> Samples:
     require(len(counts) == 1, f"its arrays hold different numbers of samples: {counts}")
     require(all(all(shape[1:]) for shape in shapes), f"its samples are empty: {shapes}")
     if len(arrays) == 1:
-        return Samples(arrays[0].__getitem__, range(counts[0]))
+        return Samples(arrays[0].__getitem__, range(counts[0]), stack=arrays[0])
     return Samples(lambda row: {name: part[row] for name, part in stack.items()}, range(counts[0]))
 
 
