@@ -5,24 +5,42 @@ most new samples would be clipped somewhere. How far they overshoot depends on t
 power law, the mean logarithm of the ratio of the two largest samples is its inverse exponent.
 """
 
+import math
+
 import numpy as np
 
 from quantref.analysis.statistics import TensorStatistics
 
-# The best range grows about as exp(_GROWTH * tail**2), up to where rounding costs as much.
-_GROWTH = 10.0
+# Fitted to the ranges with the least error on unseen samples; see docs/quantization.md.
+_GROWTH = 50.0
 _MOST = 3.0
+_TAIL_OF_EQUAL_DOUBT = 0.2
+_LEAST_DOUBT = 0.1
 # Channels under this share of the range cannot reach its end.
 _RELEVANT = 0.1
 
 
 def with_headroom(tensor: TensorStatistics, low: float, high: float) -> tuple[float, float]:
-    return low * _headroom(-tensor.lows), high * _headroom(tensor.highs)
+    """A wider range: more so for a heavy tail, and for few values of each channel."""
+    growth = _GROWTH / math.log(tensor.rows + math.e)
+    below, above = (min(growth * _tail(each) ** 2, math.log(_MOST)) for each in _peaks(tensor))
+    return low * math.exp(below), high * math.exp(above)
 
 
-def _headroom(peaks: np.ndarray) -> float:
-    first, second = peaks[:, peaks[1] > _RELEVANT * max(peaks.max(), 0)]
-    if not len(first):
-        return 1.0
-    tail = np.log(first / second).mean()
-    return min(float(np.exp(_GROWTH * tail**2)), _MOST)
+def likely_peaks(tensor: TensorStatistics) -> np.ndarray:
+    """The magnitudes to expect of each sign and channel, as [2, channels].
+
+    The heavier the tail, the less a channel's own peak says, and the more the median one counts.
+    """
+    peaks = _peaks(tensor)
+    doubts = [[_LEAST_DOUBT + (_tail(each) / _TAIL_OF_EQUAL_DOUBT) ** 2] for each in peaks]
+    return peaks[:, 0] + doubts * np.median(peaks[:, 0], axis=1, keepdims=True)
+
+
+def _peaks(tensor: TensorStatistics) -> np.ndarray:
+    return np.maximum([-tensor.lows, tensor.highs], 0)
+
+
+def _tail(peaks: np.ndarray) -> float:
+    first, second = peaks[:, peaks[1] > _RELEVANT * peaks.max()]
+    return float(np.log(first / second).mean()) if len(first) else 0.0

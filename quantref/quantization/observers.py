@@ -95,7 +95,7 @@ def _squared_error(tensor: TensorStatistics, levels: int, percentile: float) -> 
     return -float(lows[low]), float(highs[high])
 
 
-CLIPPING_WEIGHT = 1.0
+CLIPPING_WEIGHT = 8.0
 
 
 def _entropy(tensor: TensorStatistics, levels: int, percentile: float) -> Range:

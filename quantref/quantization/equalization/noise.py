@@ -13,6 +13,7 @@ import numpy as np
 from quantref.analysis.statistics import TensorStatistics
 from quantref.graph import Graph, Node, Value
 from quantref.quantization.equalization.groups import Group, carried_operands, channels_of
+from quantref.quantization.headroom import likely_peaks
 from quantref.quantization.layers import grouped_weights, is_layer
 
 Tensors = Mapping[str, TensorStatistics]
@@ -20,9 +21,6 @@ Tensors = Mapping[str, TensorStatistics]
 MAX_FACTOR = 255.0
 _NORM = 8
 _ITERATIONS = 40
-# A channel that the samples hardly excited keeps this share of the median channel's range.
-_HEADROOM = 0.25
-_MOST_HEADROOM = 3.0
 _WEIGHT_NOISE = 1.0
 _TINY = 1e-300
 
@@ -117,10 +115,7 @@ class NoiseModel:
         return inputs / signal
 
     def activation_term(self, value: Value, group: Group, symmetric: bool) -> Term:
-        tensor = self._tensors[value.name]
-        first, second = np.maximum([-tensor.lows, tensor.highs], 0).swapaxes(0, 1)
-        peaks = np.maximum(second, first / _MOST_HEADROOM)
-        peaks = np.maximum(peaks, _HEADROOM * np.median(peaks, axis=1, keepdims=True))
+        peaks = likely_peaks(self._tensors[value.name])
         if symmetric:
             peaks = peaks.max(0, keepdims=True).repeat(2, 0)
         if group.is_border:
