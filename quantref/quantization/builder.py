@@ -15,6 +15,7 @@ from quantref.ops.movement import Identity
 from quantref.ops.padding import Pad
 from quantref.ops.products import Conv2D, ConvTranspose2D
 from quantref.ops.unary import Activate, Dequantize, Quantize
+from quantref.quantization.bias import ActiveRange
 from quantref.quantization.layers import bias_of, groups_of, is_layer, is_real, weights_of
 from quantref.quantization.options import FLOAT, Options
 from quantref.quantization.parameters import Parameters
@@ -28,13 +29,14 @@ Fit = Callable[[Node, Value, WeightFormat], Rounded]
 
 @dataclass(frozen=True)
 class Blueprint:
-    """A float graph, and everything that decides its integer twin."""
+    """A float graph, and everything that decides its integer twin. `active` is by layer output."""
 
     graph: Graph
     tensors: Mapping[str, TensorStatistics]
     placement: Placement
     target: Target
     options: Options
+    active: Mapping[str, ActiveRange]
 
 
 class Builder:

@@ -26,7 +26,7 @@ def needed_bounds(graph: Graph, tensors: Tensors, levels: int) -> dict[str, Boun
                 low, high = _operand_bounds(node, index, result, tensors, levels)
                 known_low, known_high = needed.get(value, (low, high))
                 needed[value] = min(low, known_low), max(high, known_high)
-    return {name: needed.get(graph.values[name], _UNBOUNDED) for name in tensors}
+    return {value.name: needed.get(value, _UNBOUNDED) for value in graph.values.values()}
 
 
 def _operand_bounds(

@@ -66,14 +66,12 @@ def _fit_layer(
     weights, bias = weights_of(layer).reshape(len(bias_of(layer)), -1), bias_of(layer)
     if not exact.size:
         return round_to_nearest(weights, bias, form)
-    means = exact.mean(1, keepdims=True), noisy.mean(1, keepdims=True)
     is_adaptable = owns_weights(blueprint.graph, layer) and weights.shape[1] <= MAX_FEATURES
     if options.compensate_rounding and is_adaptable:
-        if options.correct_bias:
-            # The bias takes care of the means, which frees the weights to match the rest.
-            exact -= means[0]
-            noisy -= means[1]
-        rounded = round_with_compensation(weights, bias, form, exact, noisy)
+        # A corrected bias takes care of the means, which frees the weights to match the rest.
+        rounded = round_with_compensation(weights, bias, form, exact, noisy, options.correct_bias)
     else:
         rounded = round_to_nearest(weights, bias, form)
-    return with_corrected_bias(rounded, weights, *means) if options.correct_bias else rounded
+    if not options.correct_bias:
+        return rounded
+    return with_corrected_bias(rounded, weights, exact, noisy, blueprint.active[layer.output.name])

@@ -8,6 +8,7 @@ from quantref.analysis.statistics import Statistics, TensorStatistics, collect
 from quantref.analysis.workers import Workers
 from quantref.graph import Graph
 from quantref.passes.layout import SUFFIX
+from quantref.quantization.bias import active_ranges
 from quantref.quantization.builder import Blueprint, build
 from quantref.quantization.consumers import needed_bounds
 from quantref.quantization.dataset import Dataset
@@ -55,6 +56,7 @@ class Recipe:
             factors = choose_factors(graph, tensors, placement, options)
         self._equalized = rewrite(graph, tensors, factors, placement, target)
         self.graph = self._equalized.graph
+        self._active = active_ranges(graph, self._equalized.factors)
         self.overrides |= {
             name: self.overrides[parent]
             for name, parent in self._equalized.parents.items()
@@ -67,7 +69,7 @@ class Recipe:
         chosen = {**self.overrides, **chosen}
         target = self._prepared.target
         placement = place(self.graph, target, self.default, chosen, self._tensors)
-        return Blueprint(self.graph, self._tensors, placement, target, self._options)
+        return Blueprint(self.graph, self._tensors, placement, target, self._options, self._active)
 
     def quantize(self, blueprint: Blueprint) -> Graph:
         options = self._options

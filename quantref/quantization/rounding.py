@@ -14,20 +14,28 @@ MAX_FEATURES = 8192
 
 _BLOCK = 128
 _DAMPING = 0.01
-_SHRINKAGE = 1.0
-_REFIT = 1.0
+_SHRINKAGE = 4.0
+# The whole least-squares change overfits: it also serves outputs that the activation discards.
+_REFIT = 0.5
 
 
 def round_with_compensation(
-    weights: np.ndarray, bias: np.ndarray, form: WeightFormat, exact: np.ndarray, noisy: np.ndarray
+    weights: np.ndarray,
+    bias: np.ndarray,
+    form: WeightFormat,
+    exact: np.ndarray,
+    noisy: np.ndarray,
+    ignores_means: bool,
 ) -> Rounded:
-    """Weights are [outputs, features]; the inputs are [groups, rows, features], and are spoiled."""
+    """Weights are [outputs, features]; the inputs are [groups, rows, features]."""
     from scipy.linalg import cho_solve, cholesky
 
     groups, rows, features = noisy.shape
     grouped = weights.reshape(groups, -1, features)
-    exact -= noisy
-    pull = noisy.mT @ (exact @ grouped.mT)
+    errors = (exact - noisy) @ grouped.mT
+    if ignores_means:
+        noisy = noisy - noisy.mean(1, keepdims=True)
+    pull = noisy.mT @ errors
     # The features with the most energy are rounded first, and rounding runs from last to first.
     order = np.argsort(np.einsum("grf,grf->f", noisy, noisy), kind="stable")
     factors = _damped(noisy.mT @ noisy, rows).take(order, 1).take(order, 2)
