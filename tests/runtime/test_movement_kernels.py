@@ -45,6 +45,7 @@ def test_transpose(shape, dtype, data):
 def test_between_channels_first_and_last(dtype, channels):
     check_move(Transpose((0, 2, 3, 1)), (2, channels, 11, 13), dtype)
     check_move(Transpose((0, 3, 1, 2)), (2, 11, 13, channels), dtype)
+    check_move(BroadcastTo((143, channels)), (143, 1), dtype)
 
 
 @settings(max_examples=50)

@@ -85,7 +85,9 @@ def _choose_method(axes: list[Axis], item: int) -> int:
     """Also brings the axis that the method needs to the second place."""
     length, read, write = axes[0]
     if write == item and read == 0:
-        return _FILL
+        # Repeating each element a few times is interleaving a plane with itself.
+        interleaves = length <= 4 and item in (1, 4) and len(axes) > 1
+        return _TRANSPOSE if interleaves and axes[1][1:] == (item, length * item) else _FILL
     across = next((i for i, axis in enumerate(axes) if axis[1] == item), None)
     if write == item and across and item <= 4:
         axes.insert(1, axes.pop(across))
