@@ -9,7 +9,7 @@ from onnxruntime.quantization import QuantFormat, QuantType
 _TYPES = {"uint8": QuantType.QUInt8, "int8": QuantType.QInt8}
 
 
-class _Feeds(quantization.CalibrationDataReader):
+class Feeds(quantization.CalibrationDataReader):
     def __init__(self, feeds):
         self._feeds = iter(feeds)
 
@@ -27,7 +27,7 @@ def quantize_with_onnxruntime(
         quantization.quantize_static(
             prepared,
             target,
-            _Feeds(feeds),
+            Feeds(feeds),
             quant_format=QuantFormat[style],
             per_channel=True,
             activation_type=_TYPES[activations],
