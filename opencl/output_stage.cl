@@ -93,7 +93,7 @@ INLINE sums finish(sums values, Factors factors, Stage stage)
 #if LEAKY
     steps = values < 0 ? rescale(values, factors.factor[1]) : steps;
 #endif
-    return min(max(steps, stage.low), stage.high) + stage.zero_point;
+    return min(max(steps, (ints)stage.low), (ints)stage.high) + stage.zero_point;
 }
 
 #endif
