@@ -85,8 +85,9 @@ class StagedPlan(Plan):
         self._backend = backend
         self._arithmetic = arithmetic
         self._stages: list[_Stage] = []
-        for is_cut, nodes in groupby(graph.nodes, _cuts(graph).__contains__):
-            self._stages += map(self._cut, nodes) if is_cut else [self._stretch(list(nodes))]
+        for is_cut, group in groupby(graph.nodes, _cuts(graph).__contains__):
+            nodes = list(group)
+            self._stages += map(self._cut, nodes) if is_cut else [self._stretch(nodes)]
         self._last_user = {value: stage for stage in self._stages for value in stage.inputs}
         for value in graph.outputs:
             self._last_user.pop(value, None)
