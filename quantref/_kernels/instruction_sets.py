@@ -24,6 +24,7 @@ class InstructionSet:
     dot4_saturates: bool = False
     # Whether the first operand of `vi_dot4` is int8 rather than uint8.
     dot4_is_signed: bool = False
+    directed_rounding: bool = False
 
     if TYPE_CHECKING:
         from quantref._kernels.vector import (
@@ -42,7 +43,7 @@ class InstructionSet:
 
 # The fastest first. The cost for neon is an estimate.
 _KNOWN = (
-    InstructionSet("avx512", 16, dot4_cost=1),
+    InstructionSet("avx512", 16, dot4_cost=1, directed_rounding=True),
     InstructionSet("avxvnni", 8, dot4_cost=1),
     InstructionSet("avx2", 8, dot4_cost=1.48, dot4_saturates=True),
     InstructionSet("neon", 4, dot4_cost=0.4, dot4_is_signed=True),

@@ -318,6 +318,18 @@ PRIMITIVE void vb_store_some(void *p, vb v, int start, int count) {
 #endif
 }
 
+/* Two operations that round down. Only where DIRECTED_ROUNDING is set are they cheap, or used. */
+#ifdef QR_AVX512
+#define DIRECTED_ROUNDING 1
+#define DOWN (_MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)
+#define vf_fma_down(sum, a, b) ((vf)_mm512_fmadd_round_ps(NATIVE_F(a), NATIVE_F(b), NATIVE_F(sum), DOWN))
+#define vf_round_down(v) ((vi)_mm512_cvt_roundps_epi32(NATIVE_F(v), DOWN))
+#else
+#define DIRECTED_ROUNDING 0
+#define vf_fma_down(sum, a, b) (__builtin_trap(), sum)
+#define vf_round_down(v) (__builtin_trap(), (vi)(v))
+#endif
+
 /* Each lane times its float64 factor, which is under 1, rounded with ties away from zero. */
 PRIMITIVE vi vi_scale_in_double(vi v, const double *factors) {
     VECTOR(double, doubles, 2 * VECTOR_BYTES);

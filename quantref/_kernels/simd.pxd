@@ -9,6 +9,7 @@ cdef extern from "simd.h" nogil:
         LANES  # 32-bit elements in a vector
         VECTOR_BYTES
         REGISTERS
+        DIRECTED_ROUNDING
 
     ctypedef float vf
     ctypedef long long vl  # int64
@@ -59,6 +60,8 @@ cdef extern from "simd.h" nogil:
     vb vb_max(vb a, vb b)
 
     vf vf_fma(vf sum, vf a, vf b)  # the portable one rounds twice
+    vf vf_fma_down(vf sum, vf a, vf b)
+    vi vf_round_down(vf v)
     vi vi_dot2(vi sum, vi a, vi b)  # two int16 products a lane
     vi vi_dot4(vi sum, vi a, vi b)  # four byte products a lane; see InstructionSet for its kinds
     vi vi_dot4_saturating(vi sum, vi a, vi b)  # uint8 x int8, each pair clamped to int16

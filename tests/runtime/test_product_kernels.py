@@ -88,7 +88,7 @@ def windows(draw):
 
 
 @settings(max_examples=150)
-@given(windows(), CHANNELS, CHANNELS, st.sampled_from([1, 1, 2, 3]), DTYPES, RULES, SEEDS)
+@given(windows(), CHANNELS, CHANNELS, st.sampled_from([1, 1, 2, 3, 8]), DTYPES, RULES, SEEDS)
 def test_convolution(window, channels, outputs, groups, dtype, rule, seed):
     attributes, kernel, size = window
     op = Conv2D(groups=groups, **attributes)
@@ -103,6 +103,16 @@ def test_depthwise_convolution(window, channels, multiplier, dtype, rule, seed):
     op = Conv2D(groups=channels, **attributes)
     shapes = (*size, channels), (channels * multiplier, *kernel, 1)
     check(product_case(op, *shapes, dtype, seed, fed=seed % 8 == 0), rule)
+
+
+@settings(max_examples=30)
+@given(windows(), st.sampled_from([1, 3, 20]), st.booleans(), DTYPES, SEEDS)
+def test_long_signal(window, channels, is_depthwise, dtype, seed):
+    attributes, (_, taps), (images, _, width) = window
+    groups = channels if is_depthwise else 1
+    op = Conv2D(groups=groups, **attributes | {"padding": ((0, 0), (seed % 3, seed % 4))})
+    shapes = (images, 1, 300 + width, channels), (channels, 1, taps, channels // groups)
+    check(product_case(op, *shapes, dtype, seed))
 
 
 @settings(max_examples=60)
@@ -194,12 +204,32 @@ def test_bytes_stay_exact_where_pairs_would_saturate(methods, dtype, weight):
 
 
 @settings(max_examples=30)
-@given(st.sampled_from([1, 3]), st.sampled_from([2, 6, 16]), CHANNELS, SEEDS)
+@given(st.sampled_from([1, 3]), st.sampled_from([2, 3, 6, 16]), CHANNELS, SEEDS)
 def test_saturating_pairs(kernel, channels, outputs, seed):
     shapes = (1, 6, 7, channels), (outputs, kernel, kernel, channels)
     graph, feeds = product_case(Conv2D(padding="same"), *shapes, "int8", seed, spread=200)
     if not graph.nodes[0].inputs[1].type.quant.zero_point.any():
         check((graph, feeds), Rule("product", Rounding.FLOAT32, saturate_pairs=True))
+
+
+@pytest.mark.parametrize("rounding", Rounding)
+@pytest.mark.parametrize("activation", [LINEAR, RELU])
+@pytest.mark.parametrize("exponents", [(-3, 1), (-15, -1), (-15, -13), (-17, -14), (-30, -8)])
+def test_every_step_of_the_output_falls_on_the_right_sum(rounding, activation, exponents):
+    """Each bias lies just under a step, and the 256 rows carry the sum across it."""
+    rng = np.random.default_rng(0)
+    count = 2000
+    scales = 2 ** rng.uniform(*exponents, count)
+    scales[::10] = 2 ** np.ceil(np.log2(scales[::10]) + 1e-9).clip(None, -2)  # exact ties
+    scales = scales.astype(np.float32)
+    steps = rng.integers(-140, 140, count) + 0.5 * (rounding != Rounding.FLOOR)
+    bias = np.clip(steps / scales - rng.integers(1, 255, count), -(2**31), 2**31 - 300)
+    x = variable("x", (256, 1), quant=qr.QuantParams(1, 0, "uint8"))
+    w = constant(np.ones((count, 1), np.int8), qr.QuantParams(scales, 0, "int8", 0))
+    b = constant(bias.astype(np.int32), qr.QuantParams(scales, 0, "int32", 0))
+    y = apply(Dense(activation), x, w, b, quant=qr.QuantParams(1, 128, "uint8"))
+    feeds = {"x": np.arange(256, dtype=np.uint8)[:, None]}
+    check((Graph([x], [y]), feeds), Rule("product", rounding))
 
 
 @pytest.mark.parametrize("rounding", [Rounding.DOUBLE, Rounding.FLOAT32, Rounding.FLOAT64])

@@ -132,8 +132,8 @@ cdef inline void compute_panel(const Call* call, const Layer* layer, const Task*
     while remaining > 0:
         count = next_chunk(remaining)
         sum_in_int64(tile, pixels, count, tile.work)
-        finish_general(stage, <const GeneralNumbers*>call.tensors[GENERAL_NUMBERS] + index,
-                       panel.vectors, <const int64_t*>tile.work, count, y)
+        finish_general(&output, <const GeneralNumbers*>call.tensors[GENERAL_NUMBERS] + index,
+                       <const int64_t*>tile.work, count, y)
         y += count * stage.pixel_bytes
         pixels += count
         remaining -= count

@@ -24,7 +24,7 @@ cdef inline int64_t rescale_one(Mode rounding, const Rescale* numbers, Py_ssize_
     cdef uint64_t wrapped
     if rounding == FIXED:
         wrapped = <uint64_t>value * numbers.multiplier[lane] + numbers.offset[lane]
-        return <int64_t>(wrapped - (value < 0) * numbers.tie[lane]) >> numbers.shift[lane]
+        return <int64_t>(wrapped - (numbers.tie[lane] & value >> 63)) >> numbers.shift[lane]
     if rounding == FLOAT32:
         product = rintf(<float>value * <float>numbers.factor[lane])
     else:
@@ -32,28 +32,40 @@ cdef inline int64_t rescale_one(Mode rounding, const Rescale* numbers, Py_ssize_
     return <int64_t>max(min(product, 2.0**62), -2.0**62)
 
 
-cdef void finish_general(const Stage* stage, const GeneralNumbers* numbers, Py_ssize_t vectors,
-                         const int64_t* sums, Py_ssize_t count, char* y) noexcept nogil:
-    cdef Stage rule = stage[0]
-    cdef Py_ssize_t pixel, lane
-    cdef int spare = 64 - rule.accumulator_bits
-    cdef int64_t value, largest = INT64_MAX >> spare
-    for pixel in range(count):
-        for lane in range(min(rule.channels, vectors * LANES)):
-            value = sums[lane] + numbers.bias[lane]
-            if rule.saturates:
-                value = max(min(value, largest), ~largest)
-            value = <int64_t>(<uint64_t>value << spare) >> spare
-            value = rescale_one(
-                rule.rounding, &numbers.negative if value < 0 else &numbers.positive, lane, value
-            )
-            value = max(min(value, <int64_t>rule.high - rule.zero_point),
-                        <int64_t>rule.low - rule.zero_point) + rule.zero_point
-            if rule.element_bytes == 1:
-                y[lane] = <char>value
-            elif rule.element_bytes == 2:
-                (<int16_t*>y)[lane] = <int16_t>value
-            else:
-                (<int32_t*>y)[lane] = <int32_t>value
-        sums += vectors * LANES
-        y += rule.pixel_bytes
+cdef inline void general_codes(Mode rounding, bint is_leaky, const Stage* stage,
+                               const GeneralNumbers* numbers, Py_ssize_t lanes, const int64_t* sums,
+                               int32_t* codes) noexcept nogil:
+    """One pixel. The loop has no branch, so that the compiler makes vectors of it."""
+    cdef Py_ssize_t lane
+    cdef int spare = 64 - stage.accumulator_bits
+    cdef int64_t value, scaled, largest = INT64_MAX >> (spare if stage.saturates else 0)
+    cdef int64_t zero_point = stage.zero_point, low = stage.low - zero_point, high = stage.high - zero_point
+    for lane in range(lanes):
+        value = max(min(sums[lane] + numbers.bias[lane], largest), ~largest)
+        value = <int64_t>(<uint64_t>value << spare) >> spare
+        scaled = rescale_one(rounding, &numbers.positive, lane, value)
+        if is_leaky and value < 0:
+            scaled = rescale_one(rounding, &numbers.negative, lane, value)
+        codes[lane] = <int32_t>(max(min(scaled, high), low) + zero_point)
+
+
+cdef void finish_general(const Output* output, const GeneralNumbers* numbers, const int64_t* sums,
+                         Py_ssize_t count, char* y) noexcept nogil:
+    cdef Stage stage = output.stage[0]  # a copy, which the stores below cannot alias
+    cdef Py_ssize_t lane, lanes = output.vectors * LANES, width = output.width
+    cdef int32_t codes[PANEL_LANES]
+    for _ in range(count):
+        if stage.rounding == FIXED and not stage.is_leaky:
+            general_codes(FIXED, False, &stage, numbers, lanes, sums, codes)
+        else:
+            general_codes(stage.rounding, True, &stage, numbers, lanes, sums, codes)
+        if stage.element_bytes == 1:
+            for lane in range(width):
+                y[lane] = <char>codes[lane]
+        elif stage.element_bytes == 2:
+            for lane in range(width):
+                (<int16_t*>y)[lane] = <int16_t>codes[lane]
+        else:
+            memcpy(y, codes, 4 * width)
+        sums += lanes
+        y += stage.pixel_bytes

@@ -9,9 +9,18 @@ cdef enum Mode:
     FIXED  # the offset lies in the bias, and in an addend for the product's high half
     FIXED_SIGNED  # a 64-bit offset, and another for negative sums
     FIXED_BOOSTED  # sums shift left first, for multipliers of a half and above
-    FLOAT32
+    SPLIT  # fixed point, exactly, from the multiplier as two floats
+    SPLIT_SIGNED
+    FLOAT32  # the float modes serve where the product cannot pass 32 bits
     FLOAT64
     GENERAL  # any rule and any integer output, from int64 sums
+
+
+cdef inline bint is_usual(Mode mode) noexcept nogil:
+    """Whether a mode is common enough on this instruction set to be built into the loops."""
+    if mode == SPLIT or mode == SPLIT_SIGNED:
+        return DIRECTED_ROUNDING
+    return mode != FIXED_SIGNED or not DIRECTED_ROUNDING
 
 
 cdef enum Curve:
@@ -44,10 +53,12 @@ cdef struct Stage:
     Mode rounding
     int accumulator_bits
     bint saturates
+    bint is_leaky
 
 
 cdef struct PanelNumbers:
     int32_t bias[PANEL_LANES]  # or the bits of floats
+    # For SPLIT these four are floats: the multiplier's two parts, the offset and the negative one.
     int32_t multiplier[PANEL_LANES]  # or the bits of a float32 factor
     int32_t odd_multiplier[PANEL_LANES]  # those of the odd lanes, moved to the even ones
     int32_t shift[PANEL_LANES]  # what remains after dropping the product's low half
@@ -102,8 +113,15 @@ cdef inline vl with_offset(vl products, const PanelNumbers* numbers, Py_ssize_t 
 
 cdef inline vi rescale(Mode mode, const Rescaler* rescaler, Py_ssize_t vector, vi sums) noexcept nogil:
     cdef vi limit, multiplier = rescaler.multiplier[vector], addend = rescaler.addend[vector]
+    cdef vf reals, offset = <vf>rescaler.shift[vector]
+    if mode == SPLIT or mode == SPLIT_SIGNED:
+        if mode == SPLIT_SIGNED:
+            offset = vf_select(vi_less(sums, vi_splat(0)), <vf>addend, offset)
+        reals = vi_to_float(sums)
+        offset = vf_fma_down(offset, reals, <vf>rescaler.odd_multiplier[vector])
+        return vf_round_down(vf_fma_down(offset, reals, <vf>multiplier))
     if mode == FLOAT32:
-        return vf_round(vf_min(vi_to_float(sums) * <vf>multiplier, vf_splat(65536)))
+        return vf_round(vi_to_float(sums) * <vf>multiplier)
     if mode == FLOAT64:
         return vi_scale_in_double(sums, <const double*>rescaler.numbers.offset + vector * LANES)
     if mode == FIXED_BOOSTED:
@@ -261,6 +279,10 @@ cdef void finish(const Output* output, const char* sums, Py_ssize_t count, char*
         finish_either_width(FIXED_SIGNED, output, sums, count, y)
     elif mode == FIXED_BOOSTED:
         finish_either_width(FIXED_BOOSTED, output, sums, count, y)
+    elif DIRECTED_ROUNDING and mode == SPLIT:
+        finish_either_width(SPLIT, output, sums, count, y)
+    elif DIRECTED_ROUNDING and mode == SPLIT_SIGNED:
+        finish_either_width(SPLIT_SIGNED, output, sums, count, y)
     elif mode == FLOAT32:
         finish_either_width(FLOAT32, output, sums, count, y)
     elif mode == FLOAT64:

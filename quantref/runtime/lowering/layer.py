@@ -34,7 +34,7 @@ class Layer:
     filters_key: object
     window: Window = POINTWISE
     groups: int = 1
-    # How many neighbouring pixels of a depthwise layer count as one; see `cpu.products.abreast`.
+    # How many neighbouring pixels of a depthwise layer count as one; see `cpu.products.reshaping`.
     abreast: int = 1
     # Later float steps that `cpu.products.epilogue` took in. They precede the activation.
     curve: Operator | None = None
@@ -72,10 +72,13 @@ class Layer:
         """The products in each sum."""
         return self.window.kernel[0] * self.window.kernel[1] * self.channels // self.groups
 
-    @property
+    @cached_property
     def runs(self) -> Pair:
         """The rows and columns of the stretches of a filter that lie together in the image."""
         rows, columns = self.window.kernel
+        is_column = (self.shape[2], columns, self.out_size[1]) == (1, 1, 1)
+        if is_column and self.window.pads(*self.shape[1:3])[1] == (0, 0):
+            return 1 if self.groups == 1 and self.window.dilations[0] == 1 else rows, 1
         return rows, 1 if self.groups == 1 and self.window.dilations[1] == 1 else columns
 
     def filters(self, w: np.ndarray) -> np.ndarray:

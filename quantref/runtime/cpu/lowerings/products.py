@@ -1,14 +1,19 @@
 """Which products have a kernel, and in which form they reach it."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from quantref.arithmetic.dtypes import is_byte
+from quantref.graph import constant
 from quantref.ops.activation import LINEAR
 from quantref.ops.formulas import OutputStage, Real
 from quantref.ops.formulas.base import is_quantized
+from quantref.ops.indexing import Gather
+from quantref.ops.movement import Reshape, Transpose
+from quantref.ops.padding import Pad, real_zero
 from quantref.ops.products import Conv2D, ConvTranspose2D, Dense, MatMul, Product
 from quantref.ops.step import Step
 from quantref.runtime.cpu.builder import Builder, lowers
@@ -16,7 +21,7 @@ from quantref.runtime.cpu.products.emit import emit_layer, emit_matrices
 from quantref.runtime.cpu.products.epilogue import absorb_epilogue
 from quantref.runtime.cpu.products.recoding import recode
 from quantref.runtime.lowering import products
-from quantref.runtime.lowering.layer import Layer
+from quantref.runtime.lowering.layer import POINTWISE, Layer
 
 
 @lowers(OutputStage, Product)
@@ -70,10 +75,32 @@ def _convolution(builder: Builder, layer: Layer) -> bool:
     if layer.saturates_pairs:
         # The runtime's pairs run on from one stretch of the filter into the next.
         stretches = math.prod(layer.runs)
-        if layer.is_depthwise or (stretches > 1 and layer.depth // stretches % 2):
+        if layer.is_depthwise:
             return False
+        if stretches > 1 and layer.depth // stretches % 2:
+            layer = _on_patches(builder, layer)
     _emit(builder, layer)
     return True
+
+
+def _on_patches(builder: Builder, layer: Layer) -> Layer:
+    """A pointwise layer on a copy of every window."""
+    window, x = layer.window, layer.x
+    pads = ((0, 0), *window.pads(*layer.shape[1:3]), (0, 0))
+    x = builder.compute(Pad(pads), x, real_zero(x.type))
+    for axis in (1, 0):
+        starts = np.arange(layer.out_size[axis]) * window.strides[axis]
+        places = starts[:, None] + np.arange(window.kernel[axis]) * window.dilations[axis]
+        x = builder.compute(Gather(axis + 1), x, constant(places))
+    x = builder.compute(Reshape((*x.type.dims[:-1], layer.groups, -1)), x)
+    return replace(
+        layer,
+        x=builder.compute(Transpose((0, 1, 3, 5, 2, 4, 6)), x),
+        shape=(1, layer.pixels, 1, layer.groups * layer.depth),
+        window=POINTWISE,
+        as_filters=lambda w: w.reshape(len(w), 1, 1, -1),
+        filters_key="patches",
+    )
 
 
 def _emit(builder: Builder, layer: Layer) -> None:

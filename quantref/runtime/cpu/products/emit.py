@@ -9,11 +9,11 @@ from quantref.errors import require
 from quantref.graph import TensorType, Value
 from quantref.runtime.cpu.builder import Builder
 from quantref.runtime.cpu.products import output_stage, packing, schedule
-from quantref.runtime.cpu.products.abreast import fill_lanes
 from quantref.runtime.cpu.products.kind import Kind
 from quantref.runtime.cpu.products.method import Method, choose_method, study
 from quantref.runtime.cpu.products.output_stage import Mode
 from quantref.runtime.cpu.products.packing import Packed, Panels
+from quantref.runtime.cpu.products.reshaping import reshaped
 from quantref.runtime.lowering.layer import Layer, zero_point_of
 
 _Result = TypeVar("_Result")
@@ -23,8 +23,8 @@ Operand = Value | np.ndarray
 def emit_layer(builder: Builder, layer: Layer) -> None:
     """Weights that are not constant are packed by a step of their own."""
     isa, w = builder.isa, layer.w.data
-    layer = fill_lanes(layer, isa.lanes)
-    mode = output_stage.choose_mode(layer)
+    layer = reshaped(layer, isa.lanes)
+    mode = output_stage.choose_mode(layer, builder.isa)
     weights = _Weights(builder, layer)
     facts = None
     if w is not None and not layer.is_float:
@@ -76,7 +76,7 @@ def emit_matrices(builder: Builder, layer: Layer, transposed: bool) -> None:
     table = _panel_table(layer, method, panels, layout)
     tasks = matrices * len(panels)
     builder.call(kernel, [layer.w, table], [weights], tasks=tasks, cycles=layer.w.type.size / 2)
-    mode = output_stage.choose_mode(layer)
+    mode = output_stage.choose_mode(layer, builder.isa)
     numbers = _numbers(layer, mode, panels, None if layer.bias is None else layer.bias.data, 0)
     _call(builder, layer, method, mode, layout, [weights, *numbers], 4 * words * (matrices > 1))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from quantref._kernels.instruction_sets import InstructionSet
 from quantref.arithmetic import FixedRescale, FloatRescale, Rescale
 from quantref.arithmetic.dtypes import is_byte
 from quantref.graph import Operator
@@ -23,16 +24,18 @@ class Mode(IntEnum):
     FIXED = 3
     FIXED_SIGNED = 4
     FIXED_BOOSTED = 5
-    FLOAT32 = 6
-    FLOAT64 = 7
-    GENERAL = 8
+    SPLIT = 6
+    SPLIT_SIGNED = 7
+    FLOAT32 = 8
+    FLOAT64 = 9
+    GENERAL = 10
 
 
 # As in the `Curve` enum, where 0 is the leaky ReLU.
 CURVES: dict[Operator | None, int] = {HardSwish(): 1, Silu(): 2, Gelu(): 3}
 
 
-def choose_mode(layer: Layer) -> Mode:
+def choose_mode(layer: Layer, isa: InstructionSet) -> Mode:
     finish = layer.finish
     if finish is None:
         return Mode.RAW
@@ -43,8 +46,9 @@ def choose_mode(layer: Layer) -> Mode:
         return Mode.GENERAL
     rescale = finish.rescale
     if isinstance(rescale, FloatRescale):
-        is_large = rescale.factor.dtype == np.float64 and rescale.factor.max() >= 1
-        return Mode.GENERAL if is_large else _rounding(rescale)
+        # Sums that stay small leave room for a large float32 factor.
+        largest = _sum_bound(layer) / 2**30 if rescale.factor.dtype == np.float32 else 1
+        return _rounding(rescale) if rescale.factor.max() * min(largest, 1) < 1 else Mode.GENERAL
     if rescale.multiplier.min() < 0 or rescale.multiplier.max() >= 2**31:
         return Mode.GENERAL
     rescale = _normalized(rescale)
@@ -54,15 +58,22 @@ def choose_mode(layer: Layer) -> Mode:
         return Mode.FIXED_BOOSTED if shift.min() > 12 else Mode.GENERAL
     # Under a ReLU, negative sums clamp to one code however their ties round.
     is_signed = rescale.tie.any() and finish.low < finish.zero_point
+    if isa.directed_rounding and _can_split(rescale):
+        return Mode.SPLIT_SIGNED if is_signed else Mode.SPLIT
     return Mode.FIXED_SIGNED if is_signed or not _can_nudge(layer, rescale) else Mode.FIXED
+
+
+def _sum_bound(layer: Layer) -> float:
+    """A quick bound on the size of a sum of byte products, with its bias."""
+    bias = np.zeros(1) if layer.bias is None else layer.bias.data
+    return math.inf if bias is None else 255 * 255 * layer.depth + np.abs(bias, dtype=float).max()
 
 
 def _can_nudge(layer: Layer, rescale: FixedRescale) -> bool:
     """Whether `_nudge` exists, and the sums leave room for it."""
-    bias = np.zeros(1) if layer.bias is None else layer.bias.data
-    if bias is None or 255 * 255 * layer.depth + np.abs(bias.astype(np.float64)).max() >= 2**30:
-        return False
-    return bool(np.isin(rescale.offset & 0xFFFFFFFF, (0, 2**30)).all())
+    return _sum_bound(layer) < 2**30 and bool(
+        np.isin(rescale.offset & 0xFFFFFFFF, (0, 2**30)).all()
+    )
 
 
 def _nudge(rescale: FixedRescale) -> np.ndarray:
@@ -73,6 +84,26 @@ def _nudge(rescale: FixedRescale) -> np.ndarray:
     power = np.maximum(rescale.multiplier & -rescale.multiplier, 1)
     sign = 1 - (rescale.multiplier // power & 2)
     return sign * ((rescale.offset & 0xFFFFFFFF) // power)
+
+
+def _split(rescale: FixedRescale) -> list[np.ndarray]:
+    """Reals for `floor(a * coarse + (a * fine + offset))`, with a negative sum's offset last.
+
+    In float32, rounding down, that is exact. `coarse` is a multiple of 2^-22, so the bracket has to
+    reach such a multiple for the result to step; and below 4, float32 holds them all.
+    """
+    fine = rescale.multiplier % (1 << (rescale.shift - 22))
+    parts = (rescale.multiplier - fine, fine, rescale.offset, rescale.offset - rescale.tie)
+    return [part / 2.0**rescale.shift for part in parts]
+
+
+def _can_split(rescale: FixedRescale) -> bool:
+    """Whether the parts are floats, and results saturate before a sum of 3 * 2^22 makes it 4."""
+    if (rescale.multiplier / 2.0**rescale.shift).min() < 2**-15:
+        return False
+    return all(
+        (np.float32(part) == part).all() and np.abs(part).max() <= 1 for part in _split(rescale)
+    )
 
 
 def _rounding(rescale: Rescale) -> Mode:
@@ -103,7 +134,7 @@ def stage_fields(layer: Layer, mode: Mode) -> dict[str, Any]:
         "curve": CURVES.get(layer.curve, 0),
         "has_residual": layer.residual is not None,
     } | dict.fromkeys(("zero_point", "is_plain_uint8", "low", "high", "flip"), 0)
-    fields |= {"rounding": mode, "accumulator_bits": 32, "saturates": False}
+    fields |= {"rounding": mode, "accumulator_bits": 32, "saturates": False, "is_leaky": False}
     finish = layer.finish
     if isinstance(finish, Activation):
         fields |= {"real_low": finish.low, "real_high": finish.high, "slope": finish.slope}
@@ -120,6 +151,7 @@ def stage_fields(layer: Layer, mode: Mode) -> dict[str, Any]:
             "rounding": _rounding(finish.rescale),
             "accumulator_bits": finish.accumulator_bits,
             "saturates": finish.saturate,
+            "is_leaky": finish.negative_rescale is not None,
         }
     return fields
 
@@ -144,6 +176,10 @@ def panel_numbers(layer: Layer, mode: Mode, panels: Panels, bias: np.ndarray) ->
             wide[:, 0] = factor.view(np.int64)
         return table
     rescale = _normalized(rescale)
+    if mode in (Mode.SPLIT, Mode.SPLIT_SIGNED):
+        for row, part in enumerate(_split(rescale), 1):
+            table[:, row] = _by_lane(part.astype(np.float32), panels.channels).view(np.int32)
+        return table
     boost = np.maximum(32 - rescale.shift, 0)
     table[:, 1] = _by_lane(rescale.multiplier, panels.channels)
     table[:, 2, ::2] = table[:, 1, 1::2]

@@ -117,6 +117,8 @@ def tap_offsets(layer: Layer, method: Method, image: Image) -> np.ndarray:
         return 4 * np.arange(ceil_div(image.staged_pixel_bytes, 4))
     row_gap = window.dilations[0] * kind.rows_in_tap
     rows = np.arange(0, image.span, row_gap) // image.row_step * image.pitch
+    if not kind.is_depthwise:
+        rows = rows[: layer.runs[0]]
     column_count = window.kernel[1] if kind.is_depthwise else layer.runs[1]
     columns = np.arange(column_count) * window.dilations[1] * image.staged_pixel_bytes
     along = 4 * np.arange(1 if kind.is_depthwise else taps_per_run(layer, kind))
