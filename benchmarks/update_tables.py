@@ -28,10 +28,9 @@ COMPARISONS = [
 ]
 
 
-def measure():
+def measure(*files):
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "results.json")
-        files = ["benchmarks/test_models.py", "benchmarks/test_startup.py"]
         options = ["-q", "--benchmark-quiet", f"--benchmark-json={results}"]
         subprocess.run([sys.executable, "-m", "pytest", *files, *options], cwd=ROOT, check=True)
         return json.loads(results.read_text())
@@ -108,17 +107,21 @@ def startup(results):
     return table("Starting, in a new process", header, rows)
 
 
-def main():
-    results = measure()
+def rewrite(path, results, tables):
+    """Replace the tables between a page's two markers."""
     processor = results["machine_info"]["cpu"]
     name = f"{processor['brand_raw']} (family {processor.get('family')})"
     parts = [f"Measured on: {name}, with the `{selected_instruction_set().name}` kernels.\n"]
-    parts += [comparison(results, *each) for each in COMPARISONS]
-    parts += [scaling(results), startup(results)]
-    page = PAGE.read_text()
+    page = path.read_text()
     before, after = page[: page.index(START)], page[page.index(END) :]
-    with atomic_writer(PAGE) as file:
-        file.write((before + START + "\n".join(filter(None, parts)) + after).encode())
+    with atomic_writer(path) as file:
+        file.write((before + START + "\n".join(filter(None, parts + tables)) + after).encode())
+
+
+def main():
+    results = measure("benchmarks/test_models.py", "benchmarks/test_startup.py")
+    tables = [comparison(results, *each) for each in COMPARISONS]
+    rewrite(PAGE, results, [*tables, scaling(results), startup(results)])
 
 
 if __name__ == "__main__":

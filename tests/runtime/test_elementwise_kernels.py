@@ -12,6 +12,7 @@ from quantref.ops import binary, unary
 from quantref.ops.activation import RELU6, Activation
 from quantref.ops.codes import DynamicQuantize
 from quantref.ops.indexing import Select
+from quantref.ops.movement import Reshape, Transpose
 from quantref.ops.step import prepare
 from quantref.runtime.cpu import instruction_sets
 from quantref.runtime.cpu.elementwise.codes import byte_routine
@@ -298,6 +299,17 @@ def test_a_chain_is_one_pass_up_to_a_value_with_two_readers():
     outputs = [apply(unary.Negate(), apply(unary.Sqrt(), shared)), apply(unary.Log(), shared)]
     layers = qr.Interpreter(Graph([x], outputs)).profile(np.ones((4, 50), np.float32), 1)
     assert sorted(layer.node.op.name for layer in layers) == ["Abs", "Log", "Sqrt"]
+
+
+def test_only_a_tensor_that_nothing_reads_later_is_overwritten():
+    x, array = random_input(np.random.default_rng(0), "x", (70, 70), "float32")
+    first = apply(Transpose((1, 0)), x)
+    view = apply(Reshape((4900,)), first)
+    early = apply(Transpose((1, 0)), apply(unary.Abs(), first))
+    late = apply(Reshape((70, 70)), apply(unary.Negate(), view))
+    angles = apply(Transpose((1, 0)), apply(binary.Multiply(), x, constant(np.float32(1e4))))
+    sines = apply(Transpose((1, 0)), apply(unary.Sin(), angles))
+    check_outputs([apply(binary.Add(), early, late), sines], [(x, array)])
 
 
 def test_more_alternating_axes_than_a_source_holds():

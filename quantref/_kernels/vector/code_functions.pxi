@@ -99,7 +99,7 @@ cdef inline vi quantized(const Quantizing* n, vf values) noexcept nogil:
 
 
 cdef inline vi divided(vi sums, vi counts, bint truncates) noexcept nogil:
-    """Quotients of up to 16 bits, with ties away from zero. A float estimate is off by one at most."""
+    """Quotients of up to 16 bits, with ties away from zero. Floats give them to within one."""
     cdef vi sign = sums >> 31
     cdef vi size = (sums ^ sign) - sign
     if not truncates:

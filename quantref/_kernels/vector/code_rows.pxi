@@ -54,24 +54,6 @@ cdef struct Row:
     float safe_distance  # an estimate this near to a whole number rounds as the exact ratio does
 
 
-cdef inline uint8_t largest_code(const uint8_t* x, Py_ssize_t length, int flip,
-                                 const char* end) noexcept nogil:
-    cdef char spill[VECTOR_BYTES]
-    cdef vb codes, places, flips = vb_splat(flip)
-    cdef Py_ssize_t i
-    if length < VECTOR_BYTES:
-        places = <vb>(vi_lane_numbers() * vi_splat(0x04040404) + vi_splat(0x03020100))
-        codes = vb_load(readable(<const char*>x, end, spill)) ^ flips
-        codes = <vb>vi_select(<vi>vb_less(places, vb_splat(length)), <vi>codes, <vi>vb_splat(-128))
-    else:
-        codes = vb_load(x + length - VECTOR_BYTES) ^ flips
-    for i in range(length // VECTOR_BYTES):
-        codes = vb_max(codes, vb_load(x + i * VECTOR_BYTES) ^ flips)
-    codes = vb_max(codes, <vb>(<vi>codes << 8))
-    codes = vb_max(codes, <vb>(<vi>codes << 16))
-    return (vi_first(largest_lane(<vi>codes)) >> 24) ^ flip
-
-
 cdef inline void look_up_exps(const Row* row, Py_ssize_t length, const int32_t* tables,
                               const char* end) noexcept nogil:
     """Zeros follow them. Where a byte lookup is three instructions, four beat a lookup of words."""
@@ -113,7 +95,8 @@ cdef inline void add_in_order(Row* rows, Py_ssize_t count, Py_ssize_t length,
         rows.total = total
         return
     for i in range((length + 3) // 4):
-        transpose_tile(<char*>columns, VECTOR_BYTES, <const char*>(rows.words + 4 * i), 4 * pitch, 4)
+        transpose_tile(<char*>columns, VECTOR_BYTES, <const char*>(rows.words + 4 * i),
+                       4 * pitch, 4)
         for column in range(4):
             totals += vf_load(columns + column * LANES)
     vf_store(columns, totals)

@@ -202,11 +202,10 @@ def chain(**fields):
 
 def routines():
     """By name: the address, the name of the struct that it reads, and a result's bytes."""
-    cdef size_t i
+    cdef Entry entry
     found = {}
-    for i in range(sizeof(entries) // sizeof(Entry)):
-        address = <size_t>entries[i].routine
-        found[entries[i].name.decode()] = address, entries[i].numbers.decode(), entries[i].item_bytes
+    for entry in entries:
+        found[entry.name.decode()] = <size_t>entry.routine, entry.numbers.decode(), entry.item_bytes
     return found
 
 

@@ -161,6 +161,10 @@ cdef void run_copy(Call* call) noexcept nogil:
                         call.tensors[region.source] + region.source_offset)
 
 
+cdef inline int64_t index_at(const char* indices, Py_ssize_t i, bint is_wide) noexcept nogil:
+    return (<const int64_t*>indices)[i] if is_wide else (<const int32_t*>indices)[i]
+
+
 cdef struct Gather:
     # The input is [batches, groups, length] slices, and the indices are [batches, count].
     # A task is one slice of the output.
@@ -177,7 +181,7 @@ cdef inline bint gather_slices(const Gather* gather, char* y, const char* x, con
     cdef bint is_wide = gather.has_wide_indices
     cdef int64_t index
     for i in range(first, last):
-        index = (<const int64_t*>indices)[i] if is_wide else (<const int32_t*>indices)[i]
+        index = index_at(indices, i, is_wide)
         if index < -length or index >= length:
             return False
         copy_bytes(y + i * size, x + (index + length if index < 0 else index) * size, size)
@@ -231,7 +235,7 @@ cdef inline bint pick_slices(const Pick* pick, const Call* call, Py_ssize_t task
         offset = 0
         for axis in range(depth):
             place = i * depth + axis
-            index = (<const int64_t*>indices)[place] if pick.has_wide_indices else (<const int32_t*>indices)[place]
+            index = index_at(indices, place, pick.has_wide_indices)
             if index < -axes[2 * axis] or index >= axes[2 * axis]:
                 return False
             offset += (index + axes[2 * axis] if index < 0 else index) * axes[2 * axis + 1]

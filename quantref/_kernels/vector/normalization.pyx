@@ -29,10 +29,6 @@ cdef inline Py_ssize_t group_size(Py_ssize_t length) noexcept nogil:
     return max(1, min(<Py_ssize_t>GROUP, 2048 // length))
 
 
-cdef inline vf load_up_to(const float* p, Py_ssize_t count, float others) noexcept nogil:
-    return vf_load(p) if count >= LANES else load_tail(p, count, vf_splat(others))
-
-
 cdef inline vf store_powers(const float* x, float* y, Py_ssize_t length, vf largest,
                             vf beta) noexcept nogil:
     """Their sum, spread over the lanes."""
@@ -58,7 +54,8 @@ cdef inline void softmax_rows(const float* x, float* y, Py_ssize_t rows, Py_ssiz
     for row in range(rows):
         numbers[row] = row_maximum(x + row * length, length, vi_splat(0))
     for row in range(rows):
-        numbers[row] = store_powers(x + row * length, powers + row * pitch, length, numbers[row], beta)
+        numbers[row] = store_powers(x + row * length, powers + row * pitch, length,
+                                    numbers[row], beta)
     for row in range(rows):
         numbers[row] = vf_splat(1 / sum_of_lanes(numbers[row]))
     for row in range(rows):
@@ -139,6 +136,7 @@ cdef void run_normalize(Call* call) noexcept nogil:
     cdef float divisors[GROUP]
     cdef float mean, divisor
     cdef double squares
+    cdef vf tail
     while first < call.last:
         rows = min(call.last - first, group_size(length))
         for row in range(rows):
@@ -156,8 +154,8 @@ cdef void run_normalize(Call* call) noexcept nogil:
             for i in range(whole // LANES):
                 vf_store(y + i * LANES, normalized(x, scale, bias, i * LANES, LANES, mean, divisor))
             if whole < length:
-                vb_store_first(y + whole, <vb>normalized(x, scale, bias, whole, length - whole, mean, divisor),
-                               4 * (length - whole))
+                tail = normalized(x, scale, bias, whole, length - whole, mean, divisor)
+                vb_store_first(y + whole, <vb>tail, 4 * (length - whole))
             x += length
             y += length
         first += rows

@@ -12,7 +12,8 @@ cdef struct Top:
     Py_ssize_t k
 
 
-cdef inline void sink(int64_t* heap, Py_ssize_t size, Py_ssize_t place, int64_t entry) noexcept nogil:
+cdef inline void sink(int64_t* heap, Py_ssize_t size, Py_ssize_t place,
+                      int64_t entry) noexcept nogil:
     """Put an entry at a place of a heap that has its least on top, or below that place."""
     cdef Py_ssize_t child
     while 2 * place + 1 < size:
@@ -36,12 +37,13 @@ cdef void run_top(Call* call) noexcept nogil:
     cdef int64_t* heap = <int64_t*>call.scratch
     cdef int32_t* keys = <int32_t*>(heap + k)
     cdef const int32_t* x
+    cdef int32_t best
     cdef vi bits, key, lowest = ~vi_splat(0x7FFFFFFF)
     for row in range(call.first, call.last):
         x = <const int32_t*>call.tensors[0] + row * length
         for i in range((length + LANES - 1) // LANES):
             start = i * LANES
-            bits = vi_load(x + start) if start + LANES <= length else vi_load_first(x + start, length - start)
+            bits = <vi>load_up_to(<const float*>x + start, length - start, 0)
             key = key_of(&search, bits)
             if search.is_float:
                 key = vi_select(vf_is_nan(<vf>bits), lowest, key)  # here NaN comes last
@@ -50,7 +52,8 @@ cdef void run_top(Call* call) noexcept nogil:
             sink(heap, k, i, ranked(keys, i))
         start = k
         while start < length:
-            if start + LANES > length or vi_first(largest_lane(vi_load(keys + start))) > heap[0] >> 32:
+            best = vi_first(largest_lane(vi_load(keys + start)))
+            if start + LANES > length or best > heap[0] >> 32:
                 for i in range(start, min(start + LANES, length)):
                     if keys[i] > heap[0] >> 32:
                         sink(heap, k, 0, ranked(keys, i))
@@ -94,12 +97,14 @@ cdef void running_sum(const RunningSum* n, Summand* y, const Summand* x) noexcep
 
 cdef void run_running_sum(Call* call) noexcept nogil:
     cdef const RunningSum* n = <const RunningSum*>call.args
+    cdef const char* x = call.tensors[0]
+    cdef char* y = call.tensors[1]
     cdef Py_ssize_t task, start
     for task in range(call.first, call.last):
         start = task * n.length * n.width
         if n.is_float:
-            running_sum(n, <float*>call.tensors[1] + start, <const float*>call.tensors[0] + start)
+            running_sum(n, <float*>y + start, <const float*>x + start)
         elif n.item_bytes == 4:
-            running_sum(n, <int32_t*>call.tensors[1] + start, <const int32_t*>call.tensors[0] + start)
+            running_sum(n, <int32_t*>y + start, <const int32_t*>x + start)
         else:
-            running_sum(n, <int64_t*>call.tensors[1] + start, <const int64_t*>call.tensors[0] + start)
+            running_sum(n, <int64_t*>y + start, <const int64_t*>x + start)

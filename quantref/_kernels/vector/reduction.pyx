@@ -116,7 +116,7 @@ cdef inline vi result_of(Method method, const Window* window, vi total, vi secon
 
 cdef inline void pool_vectors(Method method, const Window* window, Py_ssize_t offset, char* y,
                               Py_ssize_t room, int vectors, bint is_near_end) noexcept nogil:
-    """Some vectors of channels, from `offset` bytes into each pixel. Stores `room` bytes at most."""
+    """Vectors of channels from `offset` bytes into each pixel. Stores `room` bytes at most."""
     cdef vi totals[4]
     cdef vi seconds[4]
     cdef char spill[VECTOR_BYTES]
@@ -134,7 +134,8 @@ cdef inline void pool_vectors(Method method, const Window* window, Py_ssize_t of
                            readable(p, window.end, spill) if is_near_end else p + i * step, flip)
             p += window.column_step
     for i in range(vectors):
-        store_up_to(y + i * VECTOR_BYTES, <vb>result_of(method, window, totals[i], seconds[i], flip),
+        totals[i] = result_of(method, window, totals[i], seconds[i], flip)
+        store_up_to(y + i * VECTOR_BYTES, <vb>totals[i],
                     room - i * VECTOR_BYTES if i == vectors - 1 else VECTOR_BYTES)
 
 
@@ -217,12 +218,25 @@ cdef void run_pool(Call* call) noexcept nogil:
         pool_tasks(SUM_IN_DOUBLE, call)
 
 
-cdef struct FloatRows:
-    # A task reduces one contiguous row.
-    Method method  # MAX_FLOATS or SUM_IN_DOUBLE
+cdef struct Rows:
+    # A task reduces one contiguous row, of at least a vector.
+    Method method  # for bytes or floats, but not SUM_FLOATS
     int flip
     Py_ssize_t length
     double divisor
+
+
+cdef inline int32_t sum_of_bytes(const char* row, Py_ssize_t length, int flip) noexcept nogil:
+    cdef vb flips = vb_splat(flip), ones = vb_splat(1)
+    # The last vector overlaps the others, and counts only its new bytes.
+    cdef vb is_new = vb_less(vb_splat(VECTOR_BYTES - 1 - length % VECTOR_BYTES), byte_numbers())
+    cdef vb codes = vb_load(row + length - VECTOR_BYTES) ^ flips
+    cdef vi total = vi_dot4_saturating(vi_splat(0), <vi>codes, <vi>(ones & is_new))
+    cdef Py_ssize_t i
+    for i in range(length // VECTOR_BYTES):
+        codes = vb_load(row + i * VECTOR_BYTES) ^ flips
+        total += vi_dot4_saturating(vi_splat(0), <vi>codes, <vi>ones)
+    return sum_of_int_lanes(total) - flip * length
 
 
 cdef inline bint has_nan(const float* row, Py_ssize_t count) noexcept nogil:
@@ -234,20 +248,25 @@ cdef inline bint has_nan(const float* row, Py_ssize_t count) noexcept nogil:
     return vi_first(largest_lane(-found))
 
 
-cdef void run_float_rows(Call* call) noexcept nogil:
-    cdef FloatRows rows = (<const FloatRows*>call.args)[0]
+cdef void run_rows(Call* call) noexcept nogil:
+    cdef Rows rows = (<const Rows*>call.args)[0]
+    cdef Py_ssize_t task, length = rows.length
     cdef vi flip = vi_splat(rows.flip)
-    cdef float* y = <float*>call.tensors[1]
+    cdef char* y = call.tensors[1]
+    cdef const char* codes
     cdef const float* row
-    cdef Py_ssize_t task
     for task in range(call.first, call.last):
-        row = <const float*>call.tensors[0] + task * rows.length
-        if rows.method == SUM_IN_DOUBLE:
-            y[task] = row_sum(row, rows.length, 0, False) / rows.divisor
-        elif has_nan(row, rows.length):
-            y[task] = NAN
+        codes, row = call.tensors[0] + task * length, <const float*>call.tensors[0] + task * length
+        if rows.method == MAX_BYTES:
+            y[task] = largest_code(<const uint8_t*>codes, length, rows.flip, codes + length)
+        elif rows.method == SUM_BYTES:
+            (<int32_t*>y)[task] = sum_of_bytes(codes, length, rows.flip)
+        elif rows.method == SUM_IN_DOUBLE:
+            (<float*>y)[task] = row_sum(row, length, 0, False) / rows.divisor
+        elif has_nan(row, length):
+            (<float*>y)[task] = NAN
         else:
-            y[task] = vf_first(<vf>(<vi>row_maximum(row, rows.length, flip) ^ flip))
+            (<int32_t*>y)[task] = vi_first(<vi>row_maximum(row, length, flip) ^ flip)
 
 
 include "arg_extreme.pxi"
@@ -260,9 +279,9 @@ def pool(**fields):
     return bind(run_pool, &numbers, sizeof(numbers))
 
 
-def float_rows(**fields):
-    cdef FloatRows numbers = fields
-    return bind(run_float_rows, &numbers, sizeof(numbers))
+def whole_rows(**fields):
+    cdef Rows numbers = fields
+    return bind(run_rows, &numbers, sizeof(numbers))
 
 
 def arg_extreme(**fields):

@@ -207,7 +207,7 @@ cdef inline void resize_codes(const Call* call, bint in_halves) noexcept nogil:
     cdef Resize resize = (<const Resize*>call.args)[0]
     cdef char* lines[2]
     cdef Py_ssize_t held[2]
-    cdef Py_ssize_t task, row, tap, top, wanted
+    cdef Py_ssize_t task, row, tap, top, last
     cdef const int32_t* rows
     cdef const int32_t* weights
     cdef char* y
@@ -221,7 +221,8 @@ cdef inline void resize_codes(const Call* call, bint in_halves) noexcept nogil:
         rows = <const int32_t*>call.tensors[ROWS] + 2 * row
         if held[1] == top + rows[0] != held[0]:
             lines[0], lines[1], held[0], held[1] = lines[1], lines[0], held[1], held[0]
-        for tap in range(2):
+        last = rows[0] != rows[1]
+        for tap in range(last + 1):
             if held[tap] != top + rows[tap]:
                 held[tap] = top + rows[tap]
                 stretch(call, &resize, held[tap], pixels if picks else lines[tap], in_halves)
@@ -231,11 +232,11 @@ cdef inline void resize_codes(const Call* call, bint in_halves) noexcept nogil:
         weights = <const int32_t*>call.tensors[ROW_WEIGHTS] + 2 * row
         y = call.tensors[Y] + task * resize.out_width * pixel_bytes
         if picks:
-            pick_channels(&resize, lines[0], lines[1], weights, y)
+            pick_channels(&resize, lines[0], lines[last], weights, y)
         elif in_halves:
-            blend_halves(&resize, lines[0], lines[1], weights, y)
+            blend_halves(&resize, lines[0], lines[last], weights, y)
         else:
-            blend_words(&resize, lines[0], lines[1], weights, y)
+            blend_words(&resize, lines[0], lines[last], weights, y)
 
 
 cdef void run_codes_in_words(Call* call) noexcept nogil:
@@ -263,14 +264,15 @@ cdef void run_codes_in_floats(Call* call) noexcept nogil:
         for tap in range(2):
             row = 2 * (task % resize.out_height) + tap
             weight = vf_splat((<const float*>call.tensors[ROW_WEIGHTS])[row])
-            row = task // resize.out_height * resize.height + (<const int32_t*>call.tensors[ROWS])[row]
-            x = padded_row(call, &resize, row)
+            row = (<const int32_t*>call.tensors[ROWS])[row]
+            x = padded_row(call, &resize, task // resize.out_height * resize.height + row)
             for i in range((resize.width * channels + LANES - 1) // LANES):
                 vf_store((lower if tap else upper) + i * LANES,
                          vi_to_float(load_codes(x + i * LANES, resize.flip)) * weight)
         for column in range(resize.out_width):
             left, right = columns[2 * column] * channels, columns[2 * column + 1] * channels
-            left_weight, right_weight = vf_splat(weights[2 * column]), vf_splat(weights[2 * column + 1])
+            left_weight = vf_splat(weights[2 * column])
+            right_weight = vf_splat(weights[2 * column + 1])
             i = 0
             while i < channels:
                 total = vf_load(upper + left + i) * left_weight
@@ -291,7 +293,7 @@ cdef void run_wide_codes(Call* call) noexcept nogil:
     cdef const int32_t* weights = <const int32_t*>call.tensors[COLUMN_WEIGHTS]
     cdef Py_ssize_t channels = resize.channels, length = resize.width * channels
     cdef int32_t* line = <int32_t*>call.scratch
-    cdef Py_ssize_t task, column, i, row
+    cdef Py_ssize_t task, column, i, row, left, right
     cdef const int32_t* rows
     cdef const int32_t* row_weights
     cdef const int16_t* x
@@ -304,11 +306,13 @@ cdef void run_wide_codes(Call* call) noexcept nogil:
         x = <const int16_t*>call.tensors[X] + task // resize.out_height * resize.height * length
         y = <int16_t*>call.tensors[Y] + task * resize.out_width * channels
         for i in range(length):
-            line[i] = x[rows[0] * length + i] * row_weights[0] + x[rows[1] * length + i] * row_weights[1]
+            line[i] = (x[rows[0] * length + i] * row_weights[0]
+                       + x[rows[1] * length + i] * row_weights[1])
         for column in range(resize.out_width):
+            left, right = columns[2 * column] * channels, columns[2 * column + 1] * channels
             for i in range(channels):
-                total = <int64_t>line[columns[2 * column] * channels + i] * weights[2 * column]
-                total += <int64_t>line[columns[2 * column + 1] * channels + i] * weights[2 * column + 1]
+                total = <int64_t>line[left + i] * weights[2 * column]
+                total += <int64_t>line[right + i] * weights[2 * column + 1]
                 total = (total + resize.offset - (total < 0) * resize.tie) >> resize.shift
                 y[column * channels + i] = <int16_t>max(min(total, 32767), -32768)
 

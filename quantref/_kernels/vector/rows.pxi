@@ -1,10 +1,15 @@
-# Reducing the lanes of a vector, and one contiguous row of floats.
+# Reducing the lanes of a vector, and one contiguous row of floats or bytes.
 
 from libc.math cimport INFINITY
 
 
 cdef inline vf load_tail(const float* p, Py_ssize_t count, vf others) noexcept nogil:
-    return vf_select(vi_less(vi_lane_numbers(), vi_splat(count)), <vf>vi_load_first(p, count), others)
+    cdef vi is_inside = vi_less(vi_lane_numbers(), vi_splat(count))
+    return vf_select(is_inside, <vf>vi_load_first(p, count), others)
+
+
+cdef inline vf load_up_to(const float* p, Py_ssize_t count, float others) noexcept nogil:
+    return vf_load(p) if count >= LANES else load_tail(p, count, vf_splat(others))
 
 
 cdef inline float sum_of_lanes(vf v) noexcept nogil:
@@ -14,6 +19,15 @@ cdef inline float sum_of_lanes(vf v) noexcept nogil:
         v += <vf>vi_swap(<vi>v, 4)
     v += <vf>vi_swap(<vi>v, 2)
     return vf_first(v + <vf>vi_swap(<vi>v, 1))
+
+
+cdef inline int32_t sum_of_int_lanes(vi v) noexcept nogil:
+    if LANES > 8:
+        v += vi_swap(v, 8)
+    if LANES > 4:
+        v += vi_swap(v, 4)
+    v += vi_swap(v, 2)
+    return vi_first(v + vi_swap(v, 1))
 
 
 cdef inline double sum_of_doubles(vd v) noexcept nogil:
@@ -48,7 +62,8 @@ cdef inline vf row_maximum(const float* row, Py_ssize_t count, vi flip) noexcept
     cdef vf even = vf_splat(-INFINITY), odd = even
     cdef Py_ssize_t i = 0
     if count < LANES:
-        return largest_float(vf_max(<vf>(<vi>load_tail(row, count, <vf>(<vi>even ^ flip)) ^ flip), even))
+        odd = <vf>(<vi>load_tail(row, count, <vf>(<vi>even ^ flip)) ^ flip)
+        return largest_float(vf_max(odd, even))
     while i + 2 * LANES < count:
         even = vf_max(<vf>(vi_load(row + i) ^ flip), even)
         odd = vf_max(<vf>(vi_load(row + i + LANES) ^ flip), odd)
@@ -65,7 +80,7 @@ cdef inline double row_sum(const float* row, Py_ssize_t count, float center,
     cdef vf values
     cdef Py_ssize_t i = 0
     while i < count:
-        values = vf_load(row + i) if i + LANES <= count else load_tail(row + i, count - i, vf_splat(center))
+        values = load_up_to(row + i, count - i, center)
         if of_squares:
             values -= vf_splat(center)
             values *= values
@@ -73,3 +88,26 @@ cdef inline double row_sum(const float* row, Py_ssize_t count, float center,
         high += vf_to_double(values, 1)
         i += LANES
     return sum_of_doubles(low + high)
+
+
+cdef inline vb byte_numbers() noexcept nogil:
+    return <vb>(vi_lane_numbers() * vi_splat(0x04040404) + vi_splat(0x03020100))
+
+
+cdef inline uint8_t largest_code(const uint8_t* x, Py_ssize_t length, int flip,
+                                 const char* end) noexcept nogil:
+    """The one whose `code ^ flip` is the largest int8."""
+    cdef char spill[VECTOR_BYTES]
+    cdef vb codes, is_inside, flips = vb_splat(flip)
+    cdef Py_ssize_t i
+    if length < VECTOR_BYTES:
+        codes = vb_load(readable(<const char*>x, end, spill)) ^ flips
+        is_inside = vb_less(byte_numbers(), vb_splat(length))
+        codes = <vb>vi_select(<vi>is_inside, <vi>codes, <vi>vb_splat(-128))
+    else:
+        codes = vb_load(x + length - VECTOR_BYTES) ^ flips
+    for i in range(length // VECTOR_BYTES):
+        codes = vb_max(codes, vb_load(x + i * VECTOR_BYTES) ^ flips)
+    codes = vb_max(codes, <vb>(<vi>codes << 8))
+    codes = vb_max(codes, <vb>(<vi>codes << 16))
+    return (vi_first(largest_lane(<vi>codes)) >> 24) ^ flip

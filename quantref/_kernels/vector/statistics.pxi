@@ -55,7 +55,7 @@ cdef inline vi bins_of(const Summary* summary, vi bits) noexcept nogil:
     cdef vi key = ((bits & vi_splat(0x7FFFFFFF)) >> summary.bin_shift) - vi_splat(summary.first_key)
     key = vi_min(vi_max(key, vi_splat(0)), vi_splat(summary.bins_per_sign - 1))
     key += (bits >> 31) & vi_splat(summary.bins_per_sign)
-    # Half of a ReLU's outputs are zero. Counting them in one place would make each wait for the last.
+    # Half of a ReLU's outputs are zero. Counted in one place, each would wait for the last.
     cdef vi spare = vi_splat(2 * summary.bins_per_sign) + vi_lane_numbers()
     return vi_select(vi_equal(key, vi_splat(0)), spare, key)
 

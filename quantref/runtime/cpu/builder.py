@@ -31,6 +31,8 @@ class Call:
     cycles: float = 0
     scratch: int = 0
     first_task: int = 0
+    # Inputs whose place the output may take, since each element is read before its own is written.
+    overwritable: Sequence[Value] = ()
 
 
 class Builder(BaseBuilder):
@@ -59,9 +61,11 @@ class Builder(BaseBuilder):
         tasks: int,
         cycles: float,
         scratch: int = 0,
+        overwritable: Sequence[Value] = (),
     ) -> None:
         """Add a kernel call. `cycles` is a rough cost; `scratch` is in bytes for each thread."""
-        self.calls.append(Call(self._node, kernel, inputs, outputs, tasks, cycles, scratch))
+        call = Call(self._node, kernel, inputs, outputs, tasks, cycles, scratch, 0, overwritable)
+        self.calls.append(call)
 
     def python(self, work: PythonWork, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
         """Add a call of `work(*input arrays)`, which returns the output arrays."""

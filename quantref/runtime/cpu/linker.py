@@ -1,7 +1,7 @@
 """Gives every operand of a builder's calls its place, and makes the program."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -30,11 +30,13 @@ def link(builder: Builder, workspaces: list[np.ndarray]) -> Program:
             storage = Value("", output.type)
             builder.python(lambda array: [array], [output], [storage])
         places[storage] = (base, 0)
+    reused = _reuse_dying_inputs(builder, places)
     builder.calls = _with_signal_checks(builder.calls, builder.threads)
 
     def stored(call: Call) -> list[Value | np.ndarray]:
         operands = (*call.inputs, *call.outputs)
         values = [builder.storage(each) if isinstance(each, Value) else each for each in operands]
+        values = [reused.get(each, each) if isinstance(each, Value) else each for each in values]
         return [v.data if isinstance(v, Value) and v.data is not None else v for v in values]
 
     operands = [stored(call) for call in builder.calls]
@@ -60,6 +62,24 @@ def link(builder: Builder, workspaces: list[np.ndarray]) -> Program:
         builder.threads,
         workspaces,
     )
+
+
+def _reuse_dying_inputs(builder: Builder, outside: Container[Value]) -> dict[Value, Value]:
+    """Outputs that overwrite an input which nothing reads later, and so spare the cache."""
+    last_reader = {
+        builder.storage(each): call
+        for call in builder.calls
+        for each in call.inputs
+        if isinstance(each, Value)
+    }
+    reused: dict[Value, Value] = {}
+    for call in builder.calls:
+        for source in map(builder.storage, call.overwritable):
+            target = builder.storage(call.outputs[0])
+            is_inner = source.data is None and source not in outside and target not in outside
+            if is_inner and last_reader[source] is call:
+                reused[target] = reused.get(source, source)
+    return reused
 
 
 def _contiguous(array: np.ndarray) -> np.ndarray:

@@ -104,8 +104,9 @@ def reduced(builder: Builder, x: Value, reducer: Reducer, divisor: int = 1) -> V
     """[outer, length, inner] to [outer, inner]."""
     outer, length, inner = x.type.dims
     lanes = builder.isa.lanes
-    if x.type.dtype == np.float32 and inner == 1 and length >= lanes:
-        return _float_rows(builder, x, reducer, divisor)
+    has_row_kernel = x.type.dtype == np.float32 or x.type.dtype.itemsize == 1
+    if has_row_kernel and inner == 1 and length * x.type.dtype.itemsize >= 4 * lanes:
+        return _whole_rows(builder, x, reducer, divisor)
     if inner < lanes <= outer and length > 1:
         # Too few channels to fill a vector: the outer axis joins them.
         turned = builder.compute(Transpose((1, 0, 2)), x)
@@ -134,12 +135,18 @@ def _in_parts(builder: Builder, x: Value, reducer: Reducer, parts: int, divisor:
     return reshaped(builder, result, outer, parts, inner)
 
 
-def _float_rows(builder: Builder, x: Value, reducer: Reducer, divisor: int) -> Value:
+def _whole_rows(builder: Builder, x: Value, reducer: Reducer, divisor: int) -> Value:
     rows, length, _ = x.type.dims
     method, flip = reducer.method(x.type.dtype)
-    y = Value("", TensorType((rows, 1)))
-    kernel = builder.isa.reduction.float_rows(
+    y = Value("", TensorType((rows, 1), np.int32 if method == Method.SUM_BYTES else x.type.dtype))
+    kernel = builder.isa.reduction.whole_rows(
         method=method, flip=flip, length=length, divisor=divisor
     )
-    builder.call(kernel, [x], [y], tasks=rows, cycles=rows * (10 + 2 * length / builder.isa.lanes))
+    builder.call(
+        kernel,
+        [x],
+        [y],
+        tasks=rows,
+        cycles=rows * (10 + length * x.type.dtype.itemsize / 2 / builder.isa.lanes),
+    )
     return y

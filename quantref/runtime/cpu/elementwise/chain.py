@@ -21,7 +21,9 @@ MAX_SOURCES = 8
 _MAX_RANK = 6
 MAX_TERMS = 22
 
-_BLOCK_BYTES = 2048
+_BLOCK_BYTES = 4096
+# These read their operand again after writing.
+_NOT_IN_PLACE = ("sin", "cos")
 
 # What a term need not spell out, for each struct.
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -104,7 +106,8 @@ def _emit(builder: Builder, expression: Term, output: Value) -> None:
         else:
             numbers += isa.elementwise.pack(struct, _DEFAULTS.get(struct, {}) | each.numbers)
 
-    sources, loops = zip(*(_read(builder, x, output.type.dims) for x in sources), strict=True)
+    reads = [_read(builder, x, output.type.dims) for x in sources]
+    sources, loops = [x for x, _ in reads], [loop for _, loop in reads]
     widest = max(
         *(x.type.dtype.itemsize for x in sources), *(_routines(isa)[t.routine][2] for t in terms)
     )
@@ -121,8 +124,9 @@ def _emit(builder: Builder, expression: Term, output: Value) -> None:
         places=place_count,
         instructions=len(terms),
     )
-    records = [_source_record(x, loop) for x, loop in zip(sources, loops, strict=True)]
+    records = [_source_record(x, loop) for x, loop in reads]
     tables = [np.array(instructions, np.int64), np.frombuffer(numbers, np.int64), np.array(records)]
+    alike = [x for x in sources if (x.type.size, x.type.nbytes) == (size, output.type.nbytes)]
     builder.call(
         kernel,
         [*tables, *sources],
@@ -130,6 +134,7 @@ def _emit(builder: Builder, expression: Term, output: Value) -> None:
         tasks=-(-size // block),
         cycles=size * (len(terms) + len(sources)) / isa.lanes,
         scratch=place_count * buffer_bytes,
+        overwritable=[] if expression.routine in _NOT_IN_PLACE else alike,
     )
 
 
@@ -165,7 +170,7 @@ def _source_record(x: Value, loop: list[Axis]) -> np.ndarray:
     return record
 
 
-def _block_length(loops: tuple[list[Axis], ...], wanted: int, granule: int) -> int:
+def _block_length(loops: list[list[Axis]], wanted: int, granule: int) -> int:
     """Whole rows of a repeating operand if possible, so that every block reads the same of it."""
     for (length, stride), (repeats, _), *_ in loops:
         period = math.lcm(length, granule)

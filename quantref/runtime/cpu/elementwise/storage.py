@@ -92,7 +92,7 @@ def rescaled(x: Expression, rescale: Rescale) -> Expression | None:
         if rescale.factor.dtype == np.float32:
             return term("scale_in_float", x, alpha=rescale.factor)
         # This routine does not saturate.
-        limit = min(int(2**30 / max(rescale.factor, 0.25)), 2**31 - 1)
+        limit = min(int(2**30 / max(float(rescale.factor), 0.25)), 2**31 - 1)
         bounded = term("clamp_ints", x, low=-limit, high=limit)
         return Term("scale_in_double", (bounded,), np.full(16, rescale.factor)) if limit else None
     if rescale.multiplier == 0 and not rescale.apply(np.array([-1, 1])).any():

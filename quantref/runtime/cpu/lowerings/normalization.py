@@ -45,7 +45,7 @@ def lower_softmax(builder: Builder, step: Step) -> bool:
             length=length, beta=op.beta, is_logarithm=isinstance(op, LogSoftmax)
         )
         cycles, scratch = _row_cycles(builder, rows, length), 4 * (max(length, 2048) + 128)
-        builder.call(kernel, [x], [y], tasks=rows, cycles=cycles, scratch=scratch)
+        builder.call(kernel, [x], [y], tasks=rows, cycles=cycles, scratch=scratch, overwritable=[x])
 
     return _is_float32(step) and 1e-30 < op.beta < 1e30 and by_rows(builder, step, emit)
 
@@ -91,7 +91,10 @@ def lower_layer_norm(builder: Builder, step: Step) -> bool:
         )
         rows = x.type.size // length
         cycles = _row_cycles(builder, rows, length)
-        builder.call(kernel, [x, *inside], [normalized], tasks=rows, cycles=cycles)
+        alike = [] if any(v.data is None for v in inside) else [x]
+        builder.call(
+            kernel, [x, *inside], [normalized], tasks=rows, cycles=cycles, overwritable=alike
+        )
     else:
         normalized = _normalized_by_parts(builder, op, x)
     for routine, operand in zip(("multiply", "add"), affine, strict=False):
