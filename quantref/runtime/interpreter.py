@@ -1,5 +1,6 @@
 """The interpreter."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -100,8 +101,7 @@ class Interpreter:
             for first in islice(feeds_for(self.graph, source), 1):
                 done = yield from run_while_ready(*self._plan(first), source, self.threads)
                 source = source[done:]
-        jobs = ((feeds, *self._plan(feeds)) for feeds in feeds_for(self.graph, source))
-        for feeds, results in run_in_batches(jobs, self.threads):
+        for feeds, results in run_in_batches(self._jobs(source), self.threads):
             if isinstance(feeds, Repeated):
                 results = [result[:1] if result.ndim else result for result in results]
             yield dict(zip(self._output_names, results, strict=False))
@@ -147,6 +147,20 @@ class Interpreter:
         arrays = bind_inputs(self.graph.inputs, inputs) + self._state
         planner = self._planner(self._output_names if names is None else names)
         return planner.plan_for(arrays), arrays
+
+    def _jobs(self, source: Iterable[Any]) -> Iterator[tuple[Tensors, Plan, Arrays]]:
+        """Feeds have the right names and dtypes, so one laid out like the last needs no check."""
+        known = None
+        for feeds in feeds_for(self.graph, source):
+            arrays = [feeds[value.name] for value in self.graph.inputs]
+            layout = [(array.shape, array.flags.num) for array in arrays]
+            if layout == known:
+                arrays += self._state
+            else:
+                plan, checked = self._plan(feeds)
+                known = layout if all(map(operator.is_, arrays, checked)) else None
+                arrays = checked
+            yield feeds, plan, arrays
 
     def _compute(self, inputs: Inputs, names: tuple[str, ...]) -> Tensors:
         plan, arrays = self._plan(inputs, names)
