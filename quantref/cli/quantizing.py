@@ -80,6 +80,7 @@ def calibrate(
 @_choice("--observer", "mse minmax average percentile entropy", "How ranges are chosen.")
 @click.option("--percentile", type=float, help="For the percentile observer.")
 @_switch("consumer-ranges", "Cut ranges to what the next layer can tell apart.")
+@_switch("headroom", "Widen ranges with heavy tails, for unseen samples.")
 @_switch("equalize", "Even out the ranges of channels.")
 @_switch("compensate-rounding", "Round weights so that their errors cancel.")
 @_switch("correct-bias", "Remove each layer's mean error.")

@@ -10,7 +10,7 @@ from quantref.arithmetic import QuantParams, quantize
 from quantref.arithmetic.dtypes import integer_range, is_byte
 from quantref.errors import require
 from quantref.graph import Graph, Node, Operator, State, Value, apply, constant, make_node, variable
-from quantref.ops.activation import LINEAR, RELU, RELU6
+from quantref.ops.activation import LINEAR, RELU, RELU6, Activation
 from quantref.ops.movement import Identity
 from quantref.ops.padding import Pad
 from quantref.ops.products import Conv2D, ConvTranspose2D
@@ -25,6 +25,9 @@ from quantref.quantization.weights import Rounded, WeightFormat, round_to_neares
 
 # Rounds a layer's weights, given the value that the layer reads in the new graph.
 Fit = Callable[[Node, Value, WeightFormat], Rounded]
+
+# It changes no value, and no rewrite of a runtime crosses it; see `Target.needs_barriers`.
+_BARRIER = Activate(Activation(-(2.0**127), 2.0**127))
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Builder:
         elif node in self._placement.reads or node in self._placement.stored:
             outputs = self._integer_node(node)
         else:
-            outputs = self._node(node, [self._as(value, None) for value in node.inputs], None)
+            outputs = self._float_node(node)
         self.built.update(zip(node.outputs, outputs, strict=True))
 
     def finish(self) -> Graph:
@@ -111,6 +114,8 @@ class Builder:
         if (value, params) not in self._conversions:
             if params is None:
                 converted = apply(Dequantize(), twin, name=self._name(value, FLOAT))
+                if self._target.needs_barriers and twin.type.dtype == np.int8:
+                    converted = apply(_BARRIER, converted, name=self._name(value, FLOAT))
             elif value.data is not None:
                 converted = constant(quantize(value.data, params), params, value.name)
             else:
@@ -150,6 +155,12 @@ class Builder:
             return None
         fixed = self._target.fixed_params(node, precision)
         return fixed or self._parameters.of_activation(node.output, precision)
+
+    def _float_node(self, node: Node) -> list[Value]:
+        inputs = [self._as(value, None) for value in node.inputs]
+        if is_layer(node) and self._target.needs_barriers and self._placement.reads:
+            inputs[0] = apply(_BARRIER, inputs[0])
+        return self._node(node, inputs, None)
 
     def _integer_node(self, node: Node) -> list[Value]:
         # Only an embedding is stored as integers without reading them.

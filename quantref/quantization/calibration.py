@@ -27,4 +27,4 @@ def calibrate(
     """
     prepared = prepare(graph, target)
     workers = Workers(backend, device, threads, executor, progress)
-    return collect(prepared.graph, prepared.feeds(samples), workers)
+    return collect(prepared.graph, prepared.feeds(samples, workers), workers)

@@ -12,6 +12,8 @@ Range = tuple[float, float]
 # No observer keeps less than this share of a side's extent.
 _NARROWEST = 2.0**-8
 _CANDIDATES = 129
+# Clipping errors share a sign and a place, so they add up where rounding errors average out.
+_CLIPPING_WEIGHT = 8.0
 
 
 def choose_range(
@@ -90,12 +92,9 @@ def _squared_error(tensor: TensorStatistics, levels: int, percentile: float) -> 
     high_error, high_inside = positive.clipping(highs)
     steps = np.add.outer(lows, highs) / (levels - 1)
     rounding = np.add.outer(low_inside, high_inside) * steps**2 / 12
-    errors = rounding + CLIPPING_WEIGHT * np.add.outer(low_error, high_error)
+    errors = rounding + _CLIPPING_WEIGHT * np.add.outer(low_error, high_error)
     low, high = np.unravel_index(errors.argmin(), errors.shape)
     return -float(lows[low]), float(highs[high])
-
-
-CLIPPING_WEIGHT = 8.0
 
 
 def _entropy(tensor: TensorStatistics, levels: int, percentile: float) -> Range:

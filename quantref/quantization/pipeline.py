@@ -82,9 +82,9 @@ def quantize_with_report(
 
     data = None
     if samples is not None:
-        data = split_samples(prepared.feeds(samples), validation is None, workers)
+        data = split_samples(prepared.feeds(samples, workers), validation is None, workers)
     if validation is not None:
-        checked = scored = replayable(prepared.feeds(validation))
+        checked = scored = replayable(prepared.feeds(validation, workers))
         require(len(checked), "there are no validation samples")
     elif data is not None:
         checked, scored = data.held_out or data.shuffled, data.everything
@@ -150,7 +150,7 @@ def _placement_notes(blueprint: Blueprint, recipe: Recipe) -> list[str]:
         for n in blueprint.graph.nodes
         if n in placement.lopsided and isinstance(n.op, Concatenate)
     ]
-    if joins:
+    if joins and (blueprint.target.full_integer or blueprint.options.io != FLOAT):
         notes.append(
             f"{listed([node.output.name for node in joins])} and the outputs that follow stay "
             "float32: one 8-bit scale would wipe out the narrower of the joined parts."

@@ -53,12 +53,10 @@ def place(
         and any(map(is_real, node.inputs))
         and (node in anchors or _has_kernel(target, node, precision))
     }
-    if target.full_integer:
-        lopsided = _lopsided_ends(graph, able, tensors)
-        reads = {node: precision for node, precision in able.items() if node not in lopsided}
-        return Placement(reads, reads, stored, lopsided)
-    reads, writes = _between_layers(graph, able, anchors)
-    return Placement(reads, writes, stored, frozenset())
+    lopsided = _lopsided_ends(graph, precisions, tensors)
+    able = {node: precision for node, precision in able.items() if node not in lopsided}
+    reads, writes = (able, able) if target.full_integer else _between_layers(graph, able, anchors)
+    return Placement(reads, writes, stored, lopsided)
 
 
 def _has_constant_matrix(node: Node) -> bool:
@@ -96,13 +94,13 @@ def _between_layers(
 
 
 def _lopsided_ends(
-    graph: Graph, able: Mapping[Node, str], tensors: Mapping[str, TensorStatistics]
+    graph: Graph, precisions: Mapping[Node, str], tensors: Mapping[str, TensorStatistics]
 ) -> frozenset[Node]:
     inner = values_before_layers(graph)
     found: set[Node] = set()
     for node in graph.nodes:
         is_final_join = isinstance(node.op, Concatenate) and node.output not in inner
-        is_narrow = able.get(node) in ("int8", "uint8")
+        is_narrow = precisions[node] in ("int8", "uint8")
         follows = any(value.producer in found for value in node.inputs)
         if follows or (is_final_join and is_narrow and _is_lopsided(node, tensors)):
             found.add(node)

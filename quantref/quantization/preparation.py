@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from quantref.analysis.workers import Workers
 from quantref.arithmetic import dequantize, get_arithmetic
 from quantref.arithmetic.dtypes import is_float
 from quantref.errors import QuantrefError, require
@@ -13,11 +14,12 @@ from quantref.graph import Graph, Node, Value, apply, constant, make_node
 from quantref.ops.activation import LINEAR
 from quantref.ops.binary import Add, Divide, Multiply
 from quantref.ops.codes import DynamicQuantize
-from quantref.ops.movement import Transpose
+from quantref.ops.movement import Transpose, View
 from quantref.ops.products import Product
 from quantref.ops.unary import HardSigmoid, Silu
 from quantref.passes import optimize
 from quantref.passes.engine import Match, rewrite, rule, transform
+from quantref.quantization.dataset import as_examples
 from quantref.quantization.equalization import UNIT
 from quantref.quantization.layers import bias_of, is_layer, is_real, weights_of
 from quantref.quantization.targets import TARGETS, TFLITE, Target
@@ -35,9 +37,10 @@ class Prepared:
     target: Target
     moved: frozenset[str]
 
-    def feeds(self, samples: SampleSource) -> Iterator[Feeds]:
+    def feeds(self, samples: SampleSource, workers: Workers) -> Iterator[Feeds]:
         """Samples suit the user's own model, so an ambiguous shape means what it means there."""
-        for feeds in feeds_for(self.source, samples, finite=True):
+        batches = feeds_for(self.source, samples, finite=True)
+        for feeds in as_examples(self.source, batches, workers):
             yield {
                 name: array.transpose(_TO_CHANNELS_LAST).copy() if name in self.moved else array
                 for name, array in feeds.items()
@@ -54,7 +57,7 @@ def prepare(source: Graph, target_name: str | None) -> Prepared:
     _require_float32(graph)
     moved: Mapping[str, Value] = {}
     if target is TFLITE and source.format == "onnx":
-        moved = _channels_last_inputs(graph)
+        moved = _channels_last_inputs(source)
         graph = optimize(_on_inputs(graph, moved), arithmetic)
     graph = rewrite(graph, [_divide_to_multiply, _fold_hard_sigmoid, _expand_hard_sigmoid])
     if target is TFLITE:
@@ -93,10 +96,16 @@ def _require_float32(graph: Graph) -> None:
 
 
 def _channels_last_inputs(graph: Graph) -> dict[str, Value]:
+    """The inputs that reach an operator on images with their axes as they came."""
+    images: set[str] = set()
+    for node in reversed(graph.nodes):
+        keeps_axes = node.output.name in images and not isinstance(node.op, Transpose | View)
+        if keeps_axes or node.op == Transpose(_TO_CHANNELS_LAST):
+            images.update(value.name for value in node.inputs if value.type.rank == 4)
     return {
         value.name: Value(value.name, Transpose(_TO_CHANNELS_LAST).infer(value.type))
         for value in graph.inputs
-        if any(node.op == Transpose(_TO_CHANNELS_LAST) for node in graph.users[value])
+        if value.name in images
     }
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from quantref.analysis.sources import Source, with_sources
 from quantref.analysis.statistics import Statistics, TensorStatistics, collect
 from quantref.analysis.workers import Workers
+from quantref.formats.samples import Samples
 from quantref.graph import Graph
 from quantref.passes.layout import SUFFIX
 from quantref.quantization.bias import active_ranges
@@ -91,7 +92,13 @@ class Recipe:
         # Equalization would outdate the histograms, so they wait for it.
         histograms = self._options.observer in NEED_HISTOGRAMS and not self._options.equalize
         graph = self._prepared.graph
-        return collect(graph, self._data.fitting, self._workers, histograms=histograms).tensors
+        return collect(
+            graph, self._observed(self._data), self._workers, histograms=histograms
+        ).tensors
+
+    def _observed(self, data: Dataset) -> Samples:
+        """Float sums mind their order, so it is the user's only for the observer that needs it."""
+        return data.fitting if self._options.observer == "average" else data.shuffled
 
     def _narrowed(self, graph: Graph, tensors: Tensors) -> Tensors:
         if not self._options.consumer_ranges:
@@ -115,7 +122,11 @@ class Recipe:
         if observer == "minmax" or self._data is None or not names:
             return tensors
         fresh = collect(
-            self.graph, self._data.fitting, self._workers, names=names, stage="choosing ranges"
+            self.graph,
+            self._observed(self._data),
+            self._workers,
+            names=names,
+            stage="choosing ranges",
         )
         return dict(tensors) | {
             name: replace(tensors[name], counts=tensor.counts, recent=tensor.recent)

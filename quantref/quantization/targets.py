@@ -27,6 +27,9 @@ class Target:
     fixed_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     # Whether kernels may saturate the sum of two neighbouring uint8 x int8 products to 16 bits.
     saturates_pairs: bool = False
+    # onnxruntime quantizes a float layer between integer tensors by itself, per tensor. It also
+    # moves int8 pairs into float nodes, and then refuses its own result. A clamp stops both.
+    needs_barriers: bool = False
     int16_bias: str = "int32"
 
     def has_kernel(self, node: Node, precision: str) -> bool:
@@ -95,6 +98,7 @@ ONNX = Target(
     full_integer=False,
     same_scale=_names("MaxPool2D Resize2D"),
     saturates_pairs=True,
+    needs_barriers=True,
 )
 
 TARGETS = {target.name: target for target in (TFLITE, ONNX)}

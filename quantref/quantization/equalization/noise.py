@@ -21,7 +21,8 @@ Tensors = Mapping[str, TensorStatistics]
 MAX_FACTOR = 255.0
 _NORM = 8
 _ITERATIONS = 40
-_WEIGHT_NOISE = 1.0
+# A symmetric step is 1/127 of a peak: twice that of an activation, for four times the noise.
+_WEIGHT_NOISE = 4.0
 _TINY = 1e-300
 
 
@@ -132,7 +133,7 @@ class NoiseModel:
             return None
         peaks = np.abs(weights).max(2) * output_factors.reshape(groups, outputs, 1)
         gains = self._layer_gains[layer][1] / output_factors**2
-        power = self._tensors[layer.inputs[0].name].power * taps / groups * 4 * _WEIGHT_NOISE
+        power = self._tensors[layer.inputs[0].name].power * taps / groups * _WEIGHT_NOISE
         if per_channel and groups == 1:
             return Term(peaks[0], gains / np.sqrt(gains.sum() + _TINY), power, -1)
         return Term(peaks.max(1).reshape(1, -1), np.sqrt([gains.sum()]), power, -1)
@@ -145,4 +146,4 @@ class NoiseModel:
         power = self._tensors[layer.inputs[0].name].power.reshape(len(weights), -1).sum(1)
         gains = self._layer_gains[layer][1] * power.repeat(weights.shape[1]) * weights.shape[2]
         peaks = np.abs(weights).max((2, 3)).reshape(1, -1).astype(np.float64)
-        return Term(peaks, np.ones(1), gains * 4 * _WEIGHT_NOISE, 1)
+        return Term(peaks, np.ones(1), gains * _WEIGHT_NOISE, 1)
