@@ -59,15 +59,15 @@ FIRMWARE = """
 #include <stdio.h>
 #include "golden.h"
 int main(void) {
-  const int channels = sizeof layer2_rescale_shift / sizeof *layer2_rescale_shift;
+  const int channels = sizeof layer1_rescale_shift / sizeof *layer1_rescale_shift;
   int equal = 0;
-  for (int i = 0; i < LAYER2_ACCUMULATORS_COUNT; i++) {
+  for (int i = 0; i < LAYER1_ACCUMULATORS_COUNT; i++) {
     int c = i % channels;
-    int64_t a = layer2_accumulators[i];
-    int64_t y = a * layer2_rescale_multiplier[c] + layer2_rescale_offset[c];
-    y = ((y - (a < 0 ? layer2_rescale_tie[c] : 0)) >> layer2_rescale_shift[c]) + LAYER2_ZERO_POINT;
-    y = y < LAYER2_LOW ? LAYER2_LOW : y > LAYER2_HIGH ? LAYER2_HIGH : y;
-    equal += y == LAYER2_OUTPUT_0[i];
+    int64_t a = layer1_accumulators[i];
+    int64_t y = a * layer1_rescale_multiplier[c] + layer1_rescale_offset[c];
+    y = ((y - (a < 0 ? layer1_rescale_tie[c] : 0)) >> layer1_rescale_shift[c]) + LAYER1_ZERO_POINT;
+    y = y < LAYER1_LOW ? LAYER1_LOW : y > LAYER1_HIGH ? LAYER1_HIGH : y;
+    equal += y == LAYER1_OUTPUT_0[i];
   }
   printf("%d", equal);
   return 0;
@@ -93,9 +93,7 @@ def test_c_headers_compile_and_agree_whatever_the_tensors_are_called(tmp_path):
 
 
 def test_verilog_reads_the_hex_files(graph, tmp_path):
-    entry = qr.dump(graph, digits.TEST, tmp_path / "hex", format="hex")["layers"][10][
-        "accumulators"
-    ]
+    entry = qr.dump(graph, digits.TEST, tmp_path / "hex", format="hex")["layers"][9]["accumulators"]
     (tmp_path / "bench.v").write_text(
         "module bench; reg signed [31:0] sums [0:9]; integer i; initial begin "
         f'$readmemh("{tmp_path / "hex" / entry["file"]}", sums); '
@@ -103,7 +101,7 @@ def test_verilog_reads_the_hex_files(graph, tmp_path):
     )
     output_of("iverilog", "-o", tmp_path / "bench", tmp_path / "bench.v")
     qr.dump(graph, digits.TEST, tmp_path / "npy")
-    expected = np.load(tmp_path / "npy" / "layer10_accumulators.npy").ravel().tolist()
+    expected = np.load(tmp_path / "npy" / "layer9_accumulators.npy").ravel().tolist()
     assert min(expected) < 0
     assert list(map(int, output_of("vvp", tmp_path / "bench").split())) == expected
 

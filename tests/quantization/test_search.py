@@ -17,7 +17,13 @@ def fragile():
     x = y = ops.variable("x", (1, 16))
     wide = np.float32([500, *[1] * 15])
     turn = np.linalg.qr(normal(16, 16))[0]
-    stack = {"a": turn, "spread": turn * wide[:, None], "gather": turn / wide, "b": turn, "c": turn}
+    stack = {
+        "a": turn,
+        "spread": turn * wide[:, None],
+        "gather": turn * (wide == 1),
+        "b": turn,
+        "c": turn,
+    }
     for name, w in stack.items():
         y = ops.dense(y, w, name=name)
     return graph_of([x], ops.dense(y, weights(5, 16), name="head"))
