@@ -1,6 +1,7 @@
 """The opencl backend on the device that QUANTREF_OPENCL_DEVICE picks. See docs/opencl.md."""
 
 from collections import deque
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import quantref as qr
 from quantref.graph import Value
 from quantref.ops.movement import Reshape
 from quantref.passes.engine import transform
-from tests.support.opencl import assert_same
+from tests.support.opencl import assert_same_arrays
 from tests.support.runtimes import LiteRT, random_inputs
 from tests.support.shared import shared_path
 
@@ -39,9 +40,7 @@ def with_batch(graph, images):
     return transform(graph, visit, [Value(x.name, x.type.with_shape((images, *x.type.shape[1:])))])
 
 
-def check(actual, expected):
-    for name, array in expected.items():
-        assert_same(actual[name], array, 1e-4, name)
+check = partial(assert_same_arrays, tolerance=1e-4)
 
 
 @pytest.fixture(scope="module")

@@ -153,13 +153,13 @@ def test_weights_upload_once_and_a_run_copies_only_its_ends(network):
     assert [call.kwargs["is_blocking"] for call in copies.call_args_list] == [False, False]
 
 
-def test_many_samples_give_the_results_of_single_runs(network, monkeypatch):
+def test_many_samples_give_the_bytes_of_single_runs(network, monkeypatch):
     from quantref.runtime.opencl import backend
 
     monkeypatch.setattr(backend, "_MAX_STACK", 4)
     interpreter = qr.Interpreter(network, "opencl", threads=9)
     for outputs, image in zip(interpreter.run_many(IMAGES), IMAGES, strict=True):
-        np.testing.assert_allclose(outputs["y"], interpreter.run(image)["y"], 1e-6, strict=True)
+        np.testing.assert_array_equal(outputs["y"], interpreter.run(image)["y"], strict=True)
 
 
 def test_threads_and_a_pickled_copy_get_the_same(network):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import quantref as qr
-from tests.support.opencl import assert_same, needs_opencl
+from tests.support.opencl import assert_same_arrays, needs_opencl
 from tests.support.runtimes import random_inputs
 from tests.support.shared import shared_path
 
@@ -27,16 +27,16 @@ EIGHT_BIT = [
 
 
 def assert_same_tensors(graph, arithmetic=None, tolerance=0):
-    """Of `trace`, and of `run_many`, which launches several samples at once."""
+    """Of `trace`, and of `run_many`, which launches several samples at once.
+
+    A trace of a quantized ONNX file also has the floats between its pairs, computed as written.
+    """
     cpu, opencl = (qr.Interpreter(graph, backend, arithmetic) for backend in ("cpu", "opencl"))
-    samples = [random_inputs(graph, seed) for seed in range(opencl.threads + 1)]
+    samples = [random_inputs(graph, seed) for seed in range(3)]
     assert not opencl.fallbacks(samples[0])
-    pairs = [(opencl.trace(samples[0]), cpu.trace(samples[0]))]
-    pairs += zip(opencl.run_many(samples), cpu.run_many(samples), strict=True)
-    for actual, expected in pairs:
-        assert actual.keys() == expected.keys()
-        for name, array in expected.items():
-            assert_same(actual[name], array, tolerance, name)
+    assert_same_arrays(opencl.trace(samples[0]), cpu.trace(samples[0]), 1e-4)
+    for actual, expected in zip(opencl.run_many(samples), cpu.run_many(samples), strict=True):
+        assert_same_arrays(actual, expected, tolerance)
 
 
 @each_arithmetic

@@ -51,10 +51,18 @@ def assert_same(actual, expected, tolerance, label=""):
     if "float" not in expected.dtype.name:
         np.testing.assert_array_equal(actual, expected, err_msg=label)
         return
+    if np.array_equal(actual, expected):
+        return
     step = {"float16": 2**-10, "bfloat16": 2**-7}.get(expected.dtype.name, 0)
     actual, expected = actual.astype(np.float64), expected.astype(np.float64)
     span = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     np.testing.assert_allclose(actual, expected, step, tolerance * span, err_msg=label)
+
+
+def assert_same_arrays(actual, expected, tolerance):
+    assert actual.keys() == expected.keys()
+    for name, array in expected.items():
+        assert_same(actual[name], array, tolerance, name)
 
 
 def assert_matches_definition(graph, feeds, arithmetic=None, *, tolerance=1e-5, native=True):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from threading import Lock
 from time import perf_counter
 
@@ -53,7 +53,7 @@ class OpenClPlan(Plan):
         self._backend = backend
         self._graph = graph
         self._steps = steps
-        self._single = backend.link(graph, steps, 1)
+        self._single = self._stacked = backend.link(graph, steps, 1)
         self._turn = Lock()
         self.fallbacks = self._single.fallbacks
 
@@ -61,17 +61,17 @@ class OpenClPlan(Plan):
         return self._execute(self._single, [inputs])[0]
 
     def run_each(self, batch: Sequence[Arrays]) -> list[Arrays]:
-        return self._execute(self._stacked if len(batch) > 1 else self._single, batch)
+        runs = min(1 << (len(batch) - 1).bit_length(), self._most_runs())
+        if runs > self._stacked.runs:
+            self._stacked = self._backend.link(self._graph, self._steps, runs)
+        return self._execute(self._stacked, batch)
 
-    @cached_property
-    def _stacked(self) -> Program:
-        backend = self._backend
-        budget = _STACK_BYTES_SERIAL if backend.traits.is_serial else _STACK_BYTES
-        budget = min(budget, backend.device.info.memory_bytes // 16)
-        runs = min(budget // self._single.run_bytes, _MAX_STACK)
-        if runs < 2 or self._single.uses_host:
-            return self._single
-        return backend.link(self._graph, self._steps, runs)
+    def _most_runs(self) -> int:
+        if self._single.uses_host:
+            return 1
+        budget = _STACK_BYTES_SERIAL if self._backend.traits.is_serial else _STACK_BYTES
+        budget = min(budget, self._backend.device.info.memory_bytes // 32)
+        return min(budget // self._single.run_bytes, _MAX_STACK)
 
     def _execute(self, program: Program, batch: Sequence[Arrays]) -> list[Arrays]:
         queue = self._backend.queue

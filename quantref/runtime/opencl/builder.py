@@ -50,7 +50,10 @@ class HostCall:
 
 
 class Builder(BaseBuilder):
-    """Lowerings describe one run. Up to `runs` of them may be launched at once."""
+    """Lowerings describe one run. Up to `runs` of them may be launched at once.
+
+    That number may guide the division of work, but not change any result, even of floats.
+    """
 
     lowerings: ClassVar = []
 

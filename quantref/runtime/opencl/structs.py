@@ -109,10 +109,10 @@ class Rows(NamedTuple):
         return -(-self.number * self.team // traits.group)
 
 
-def rows_of(kind: TensorType, traits: Traits, runs: int) -> Rows:
+def rows_of(kind: TensorType, traits: Traits) -> Rows:
     outer, length, inner = kind.dims
     count = outer * inner
     # Neighbouring items should read neighbouring elements, unless that leaves the device idle.
-    wanted = max(32 if inner == 1 else 1, 2 * traits.compute_units * traits.group // (count * runs))
+    wanted = max(32 if inner == 1 else 1, 2 * traits.compute_units * traits.group // count)
     team = max(1, min(wanted, length // 4, traits.group))
     return Rows(count, length, inner, 1 << (team.bit_length() - 1))

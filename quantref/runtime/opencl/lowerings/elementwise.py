@@ -101,7 +101,7 @@ def map_reals(builder: Builder, step: Step) -> bool:
         structs.writing(y.type, step.numbers.quantizing)._replace(truncates=is_cast),
     )
     lanes, options = 1, {}
-    if y.type.size * builder.runs >= _SPECIALIZED_SIZE:
+    if y.type.size >= _SPECIALIZED_SIZE:
         # PoCL 3.1 gets the sine of a small lane wrong where another lane is huge.
         if places.lengths[0] % builder.traits.lanes == 0 and not isinstance(op, Sin | Cos):
             lanes = builder.traits.lanes
@@ -126,7 +126,15 @@ def map_integers(builder: Builder, step: Step) -> bool:
     kinds = (a.type, y.type)
     if not (places.fits and structs.has_dtype(*kinds)) or any(is_float(k.dtype) for k in kinds):
         return False
-    arguments = (a, b, y, places.struct, function, *map(structs.dtype_of, kinds))
+    arguments = (
+        a,
+        b,
+        y,
+        places.struct,
+        function,
+        structs.dtype_of(a.type),
+        structs.dtype_of(y.type),
+    )
     builder.launch("integer_functions.map_integers", places.size, *arguments)
     return True
 

@@ -47,7 +47,7 @@ def _launch(
     x, *others = operands
     assert isinstance(x, Value)
     x = around_axes(builder, x, axes)
-    rows = structs.rows_of(x.type, builder.traits, builder.runs)
+    rows = structs.rows_of(x.type, builder.traits)
     builder.launch_groups(
         kernel, rows.groups(builder.traits), x, *others, rows, *numbers, **options
     )
