@@ -1,5 +1,8 @@
 """The `quantref` command: a thin layer over the public functions."""
 
+import warnings
+from typing import Any
+
 import click
 
 from quantref.cli import debugging, quantizing, running
@@ -7,12 +10,18 @@ from quantref.cli.console import say
 from quantref.errors import QuantrefError
 
 
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    say(f"Warning: {message}", aside=True)
+
+
 class _Commands(click.Group):
     """Ends any error that a user can cause with one message, and status 2 like a usage error."""
 
     def invoke(self, ctx: click.Context) -> None:
         try:
-            super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                super().invoke(ctx)
         except QuantrefError as error:
             say(f"Error: {error}", aside=True)
             ctx.exit(2)

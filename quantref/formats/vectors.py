@@ -40,15 +40,18 @@ def _as_c(name: str, array: np.ndarray) -> bytes:
     else:
         c_type = "uint8_t" if array.dtype == bool else f"{array.dtype.name}_t"
     # C has no empty arrays.
-    literals = [c_literal(number) for number in array.ravel().tolist()] or ["0"]
+    numbers = array.ravel().tolist() or [0]
+    is_plain = array.dtype.kind in "iu" and array.dtype.itemsize < 8
+    rows = (numbers[start : start + 16] for start in range(0, len(numbers), 16))
     lines = [
         "#pragma once",
         "#include <math.h>",
         "#include <stdint.h>",
         f"#define {name.upper()}_COUNT {array.size}",
         f"/* Shape {list(array.shape)}, in row-major order. */",
-        f"static const {c_type} {name}[{len(literals)}] = {{",
-        *(f"  {', '.join(literals[i : i + 16])}," for i in range(0, len(literals), 16)),
+        f"static const {c_type} {name}[{len(numbers)}] = {{",
+        # A model has millions of small integers, and a list prints them far faster than a loop.
+        *(f"  {str(row)[1:-1] if is_plain else ', '.join(map(c_literal, row))}," for row in rows),
         "};\n",
     ]
     return "\n".join(lines).encode()

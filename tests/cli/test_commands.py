@@ -73,6 +73,17 @@ def test_a_limit_takes_every_class_of_a_set_that_cycles_through_them():
     assert set(np.load("out.npy").ravel()) == set(range(10))
 
 
+@pytest.mark.filterwarnings("default")
+def test_unscaled_pixels_are_pointed_out():
+    np.save("pixels.npy", np.load("test.npy") * 15)
+    result = quantref("run", "int8.tflite", "--data", "pixels.npy")
+    assert (
+        "Warning: the samples go from 0 to 240, but input 'image' holds only 0 to 16"
+        in result.stderr
+    )
+    assert "Warning" not in quantref("run", "int8.tflite", *DATA).stderr
+
+
 def test_a_saved_trace_is_a_device_dump():
     quantref("run", "int8.tflite", *FEW, "--trace", "--arithmetic", "xnnpack", "-o", "trace.npz")
     assert "explained by: xnnpack" in quantref("compare", "int8.tflite", "trace.npz").stdout

@@ -53,6 +53,7 @@ def test_any_layout_batch_and_dtype_gives_the_same_examples(
     assert np.array_equal(result, images.transpose(0, 3, 1, 2) if model_first else images)
 
 
+@pytest.mark.filterwarnings("ignore:the samples go from")
 def test_real_values_are_quantized_and_stored_integers_are_not():
     graph = model([1, 3], quant=INT8)
     for dtype in ("float64", "uint8"):

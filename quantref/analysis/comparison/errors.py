@@ -34,7 +34,9 @@ from quantref.graph import Graph
 from quantref.runtime import Interpreter
 
 # Measuring one layer's harm reruns the rest of the model, so these bound a quadratic cost.
-_HARM_ELEMENTS = 6e9
+# A model above this many elements computed a sample has its harms measured on fewer samples.
+_HARM_ELEMENTS = 6e7
+_LEAST_HARM_SHARE = 1 / 8
 _SEGMENT_OVERHEAD = 20_000
 _MAX_HARM_LAYERS = 400
 _DISSECTED_LAYERS = 10
@@ -91,7 +93,8 @@ class _Study:
         erring = [tally for tally in self._tallies.values() if tally.energies[Part.OWN]]
         suspects = sorted(erring, key=lambda tally: tally.own_snr)[:_MAX_HARM_LAYERS]
         cost = 1 + len(suspects) * size
-        count = int(np.clip(_HARM_ELEMENTS // cost, min(2, len(feeds)), len(feeds)))
+        share = max(_HARM_ELEMENTS / cost, _LEAST_HARM_SHARE)
+        count = min(max(round(share * len(feeds)), 2), len(feeds))
         few = [feeds[index * len(feeds) // count] for index in range(count)]
         harms = self._harms("ranking layers", few, suspects, [Part.OWN])
         for tally, harm in harms.items():

@@ -1,5 +1,6 @@
 """From samples, which hold real values, to exactly what `Interpreter.run` takes."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from quantref.arithmetic import QuantParams, dequantize, get_arithmetic, quantize
-from quantref.arithmetic.dtypes import is_float, is_integer
+from quantref.arithmetic.dtypes import integer_range, is_float, is_integer
 from quantref.errors import QuantrefError
 from quantref.formats.samples.naming import as_array, paired, parts_for
 from quantref.formats.samples.shapes import find_fit, has_batch_axis, matches
@@ -79,6 +80,7 @@ class _Adapter:
         self._rounding = get_arithmetic(None, graph.format).default.quantizing
         self._batched = [value for value in graph.inputs if has_batch_axis(graph, value)]
         self._shaper = lru_cache(256)(self._find_shaper)
+        self._unseen = set(graph.inputs)
         self._foreign_codes: dict[tuple[Value, np.dtype], QuantParams] = {}
 
     def share_codes(self, graphs: Sequence[Graph]) -> None:
@@ -136,6 +138,9 @@ class _Adapter:
             raise QuantrefError(f"input '{value.name}' takes real numbers, not {array.dtype}")
         elif kind.quant is not None and array.dtype.newbyteorder() != kind.dtype:
             _require_finite(value, array)
+            if value in self._unseen:
+                self._unseen.remove(value)
+                _warn_if_out_of_range(value, array)
             return quantize(array, kind.quant, self._rounding)
         else:
             with np.errstate(all="ignore"):
@@ -169,6 +174,21 @@ class _Adapter:
 
 def _is_narrow_number(dtype: np.dtype) -> bool:
     return is_float(dtype) or is_integer(dtype)
+
+
+def _warn_if_out_of_range(value: Value, array: np.ndarray) -> None:
+    """Pixels that were meant as stored integers, or never normalized, would saturate unseen."""
+    quant = value.type.params
+    low, high = (quant.scale * (code - quant.zero_point) for code in integer_range(quant.dtype))
+    low, high = low.min(), high.max()
+    far_out = np.count_nonzero((array < 2 * low - high) | (array > 2 * high - low))
+    if far_out > array.size / 10:
+        warnings.warn(
+            f"the samples go from {array.min():.4g} to {array.max():.4g}, but input '{value.name}' "
+            f"holds only {low:.4g} to {high:.4g}: scale them as in training, or give its stored "
+            f"integers as {quant.dtype}",
+            stacklevel=2,
+        )
 
 
 def _require_finite(value: Value, array: np.ndarray) -> None:
