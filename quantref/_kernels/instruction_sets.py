@@ -25,6 +25,7 @@ class InstructionSet:
     # Whether the first operand of `vi_dot4` is int8 rather than uint8.
     dot4_is_signed: bool = False
     directed_rounding: bool = False
+    tile_rows: int = 6  # `full_rows(2)` of tile.pxi.tp
 
     if TYPE_CHECKING:
         from quantref._kernels.vector import (
@@ -43,10 +44,10 @@ class InstructionSet:
 
 # The fastest first. The cost for neon is an estimate.
 _KNOWN = (
-    InstructionSet("avx512", 16, dot4_cost=1, directed_rounding=True),
+    InstructionSet("avx512", 16, dot4_cost=1, directed_rounding=True, tile_rows=8),
     InstructionSet("avxvnni", 8, dot4_cost=1),
     InstructionSet("avx2", 8, dot4_cost=1.48, dot4_saturates=True),
-    InstructionSet("neon", 4, dot4_cost=0.4, dot4_is_signed=True),
+    InstructionSet("neon", 4, dot4_cost=0.4, dot4_is_signed=True, tile_rows=8),
     InstructionSet("portable", 4, dot4_cost=10, dot4_saturates=True),
 )
 

@@ -39,10 +39,13 @@ cdef struct Layer:
     Kind kind
     Py_ssize_t out_height
     Py_ssize_t out_width
-    Py_ssize_t band_height  # in output rows
+    # An image's output rows come in units, which its bands share as evenly as they can.
+    Py_ssize_t unit_rows
+    Py_ssize_t units
     Py_ssize_t bands
+    Py_ssize_t images
     Py_ssize_t panels
-    Py_ssize_t splits  # tasks that share one band's panels
+    Py_ssize_t splits  # tasks that share one band's panels; the first splits come first
     Py_ssize_t image_weights  # bytes between images' weights, which differ in batched products
     Py_ssize_t work_bytes  # where scratch continues after the staged band
 
@@ -64,17 +67,20 @@ cdef struct Task:
 
 cdef inline Task locate(const Call* call, const Layer* layer, Py_ssize_t index) noexcept nogil:
     cdef Task task
-    cdef Py_ssize_t split = 0, band = index, image = 0
+    cdef Py_ssize_t split, band = index, image = 0
     # The smallest layers take no longer than a few divisions.
     task.first_panel, task.last_panel = 0, layer.panels
+    task.top, task.height = 0, layer.out_height
     if layer.splits > 1:
-        split, band = index % layer.splits, index // layer.splits
+        split, band = index // (layer.images * layer.bands), index % (layer.images * layer.bands)
         task.first_panel = layer.panels * split // layer.splits
         task.last_panel = layer.panels * (split + 1) // layer.splits
     if band >= layer.bands:
         band, image = band % layer.bands, band // layer.bands
-    task.top = band * layer.band_height
-    task.height = min(layer.band_height, layer.out_height - task.top)
+    if layer.bands > 1:
+        task.top = layer.units * band // layer.bands * layer.unit_rows
+        task.height = min(layer.units * (band + 1) // layer.bands * layer.unit_rows,
+                          layer.out_height) - task.top
     task.x = call.tensors[X] + image * layer.image.height * row_bytes(&layer.image)
     task.y = call.tensors[Y] + (
         (image * layer.out_height + task.top) * layer.out_width * layer.stage.pixel_bytes
@@ -158,13 +164,12 @@ cdef void sum_in_int64(Tile tile, const int32_t* pixels, Py_ssize_t count,
 
 cdef void run_direct(Call* call) noexcept nogil:
     cdef const Layer* layer = <const Layer*>call.args
-    cdef const char* staged = NULL
+    cdef const char* staged
     cdef Py_ssize_t index, panel
     cdef Task task
     for index in range(call.first, call.last):
         task = locate(call, layer, index)
-        if index == call.first or task.first_panel == 0:
-            staged = stage_band(&layer.image, task.x, task.top, task.height, call.scratch)
+        staged = stage_band(&layer.image, task.x, task.top, task.height, call.scratch)
         for panel in range(task.first_panel, task.last_panel):
             compute_panel(call, layer, &task, staged, panel)
 

@@ -9,6 +9,7 @@ from quantref.errors import require
 from quantref.graph import TensorType, Value
 from quantref.runtime.cpu.builder import Builder
 from quantref.runtime.cpu.products import output_stage, packing, schedule
+from quantref.runtime.cpu.products.bands import divide_work
 from quantref.runtime.cpu.products.kind import Kind
 from quantref.runtime.cpu.products.method import Method, choose_method, study
 from quantref.runtime.cpu.products.output_stage import Mode
@@ -183,7 +184,7 @@ def _call(
     panels = _panels(layer, method, isa.lanes)
     image = schedule.describe_image(layer, method, isa)
     weight_bytes = packed.weights.nbytes
-    bands = schedule.divide_rows(layer, method, image, weight_bytes, len(panels), builder.threads)
+    bands = divide_work(layer, method, image, weight_bytes, len(panels), isa, builder.threads)
     work_bytes, scratch = schedule.scratch_fields(layer, method, image, bands.height, isa.lanes)
     require(
         max(scratch, image.band_bytes(bands.height)) < 2**31,
@@ -203,7 +204,9 @@ def _call(
             kind=method.kind,
             out_height=layer.out_size[0],
             out_width=layer.out_size[1],
-            band_height=bands.height,
+            unit_rows=bands.unit_rows,
+            units=bands.units,
+            images=layer.shape[0],
             bands=bands.count,
             panels=len(panels),
             splits=bands.splits,

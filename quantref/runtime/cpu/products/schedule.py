@@ -1,4 +1,4 @@
-"""How a layer's input is staged, and how its work divides into bands."""
+"""How a layer's input is staged, and where its pixels and taps then lie."""
 
 import math
 from dataclasses import dataclass
@@ -12,10 +12,6 @@ from quantref.runtime.cpu.products.kind import Kind
 from quantref.runtime.cpu.products.method import Method
 from quantref.runtime.cpu.products.packing import taps_per_run
 from quantref.runtime.lowering.layer import Layer, ceil_div, round_up, zero_point_of
-
-# What a staged band may take of the first-level and second-level caches, in bytes.
-_NEAR_BYTES = 16 << 10
-_FAR_BYTES = 192 << 10
 
 
 class Staging(IntEnum):
@@ -128,47 +124,6 @@ def tap_offsets(layer: Layer, method: Method, image: Image) -> np.ndarray:
 def patch_bytes(image: Image, lanes: int) -> int:
     """The size of one transformed Winograd patch. The odd line spreads patches over cache sets."""
     return 16 * round_up(image.staged_pixel_bytes, 4 * lanes) + 64
-
-
-@dataclass(frozen=True)
-class Bands:
-    height: int
-    count: int
-    splits: int
-
-
-def divide_rows(
-    layer: Layer, method: Method, image: Image, weight_bytes: int, panels: int, threads: int
-) -> Bands:
-    """Bands that stay in the cache, with enough pixels to be worth fetching the weights."""
-    images = layer.shape[0]
-    out_height, out_width = layer.out_size
-    row_bytes = image.pitch * image.stride // image.row_step
-    # Whole tiles, where rows are single pixels.
-    multiple = 2 if method.winograd or method.sliding else 24 if out_width == 1 else 1
-    if method.sliding:
-        height = out_height
-    elif method.kind.is_depthwise:
-        halo = image.band_bytes(1) - row_bytes
-        height = max((_NEAR_BYTES - halo) // row_bytes, 2 * ceil_div(halo, row_bytes))
-    elif method.winograd:
-        wanted = 4 * (24 if weight_bytes < _FAR_BYTES else 48)
-        height = min(ceil_div(wanted, out_width), _FAR_BYTES * 2 // (4 * row_bytes))
-    else:
-        wanted = 48 if weight_bytes < _FAR_BYTES else 192
-        height = min(ceil_div(wanted, out_width), _FAR_BYTES // row_bytes)
-        height = max(height, _NEAR_BYTES // row_bytes, ceil_div(24, out_width))
-    count = max(1, round(out_height / round_up(max(height, 1), multiple)))
-    splits = 1
-    if images * count % threads and images * count < 8 * threads:
-        # Threads either share out the rows and all read the weights, or the other way round.
-        shares_weights = weight_bytes > out_height * row_bytes and not method.kind.is_depthwise
-        if shares_weights or out_height < threads * multiple:
-            splits = min(threads, panels)
-        else:
-            count = round_up(count, threads)
-    height = round_up(ceil_div(out_height, count), multiple)
-    return Bands(height, ceil_div(out_height, height), splits)
 
 
 def pixel_offsets(layer: Layer, method: Method, image: Image, rows: int, lanes: int) -> np.ndarray:
