@@ -145,7 +145,7 @@ def test_functions_are_accurate_over_all_floats(op, isa, monkeypatch):
 @pytest.mark.parametrize("exponent", [-1, -0.5, 0.5, 1, 2, 3, 4])
 def test_powers(exponent):
     x = variable("x", (100,)), np.linspace(0.5, 3, 100, dtype=np.float32)
-    check_operator(binary.Power(), [x, constant(np.float32(exponent))], tolerance=1e-6)
+    check_operator(binary.Power(), [x, constant(np.array(exponent))], tolerance=1e-6)
 
 
 @pytest.mark.parametrize("source", [*PLAIN_DTYPES, "int64"])

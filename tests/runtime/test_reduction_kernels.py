@@ -179,7 +179,7 @@ def test_layer_norm(case, center, parameters, data, seed):
     affine_shape = data.draw(st.sampled_from([shape[-1:], shape[last[0] :], shape, ()]))
     affine = [random_input(rng, f"p{i}", affine_shape, "float32") for i in range(parameters)]
     x = random_input(rng, "x", shape, "float32")
-    check_operator(normalization.LayerNorm(axes, center=center), [x, *affine])
+    check_operator(normalization.LayerNorm(axes, center=center), [x, *affine], tolerance=0)
     codes = random_input(rng, "x", shape, "uint8", quantized=True)
     op = normalization.LayerNorm(last, center=center)
     check_operator(op, [codes, *affine], "onnxruntime", random_params(rng, "uint8"))

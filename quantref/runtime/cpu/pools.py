@@ -100,8 +100,13 @@ def pooled(
     return y
 
 
-def reduced(builder: Builder, x: Value, reducer: Reducer, divisor: int = 1) -> Value:
-    """[outer, length, inner] to [outer, inner]."""
+def reduced(
+    builder: Builder, x: Value, reducer: Reducer, divisor: int = 1, in_stages: bool = True
+) -> Value:
+    """[outer, length, inner] to [outer, inner].
+
+    Stages are faster on a long axis, but round a float's partial sums to float32.
+    """
     outer, length, inner = x.type.dims
     lanes = builder.isa.lanes
     has_row_kernel = x.type.dtype == np.float32 or x.type.dtype.itemsize == 1
@@ -111,11 +116,11 @@ def reduced(builder: Builder, x: Value, reducer: Reducer, divisor: int = 1) -> V
         # Too few channels to fill a vector: the outer axis joins them.
         turned = builder.compute(Transpose((1, 0, 2)), x)
         x = reshaped(builder, turned, 1, length, outer * inner)
-    elif inner < 4 * lanes and (fold := _fold(length, 4 * lanes // inner)) > 1:
+    elif in_stages and inner < 4 * lanes and (fold := _fold(length, 4 * lanes // inner)) > 1:
         # Or else some of the length joins them, to be reduced afterwards.
         x = reshaped(builder, x, outer, length // fold, fold * inner)
         x = reshaped(builder, reduced(builder, x, reducer), outer, fold, inner)
-    elif outer < _PARTS and length >= 32 * _PARTS:
+    elif in_stages and outer < _PARTS and length >= 32 * _PARTS:
         x = _in_parts(builder, x, reducer, _PARTS, 1)
     return reshaped(builder, _in_parts(builder, x, reducer, 1, divisor), outer, inner)
 

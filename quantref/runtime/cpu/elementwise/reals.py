@@ -84,6 +84,9 @@ def real_terms(node: Node, numbers: Real, operands: list[Expression]) -> Express
         return encoded(term("select", operands[0], *choices), y, numbers.quantizing)
     if all(kind.dtype == np.int64 and kind.quant is None for kind in kinds):
         return None if y.quant else _int64_terms(op, operands)
+    if isinstance(op, binary.Power) and kinds[0].dtype in FLOATS:
+        # Only a constant exponent has a routine, and it may be an integer.
+        kinds, operands = kinds[:1], operands[:1]
     if not all(map(holds_reals, kinds)):
         is_plain = all(kind.quant is None and kind.dtype in INTS for kind in (*kinds, y))
         return integer_terms(node, operands) if is_plain else None

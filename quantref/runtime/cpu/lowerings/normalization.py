@@ -19,7 +19,7 @@ from quantref.ops.reductions import Mean
 from quantref.ops.step import Step
 from quantref.runtime.cpu.builder import Builder, lowers
 from quantref.runtime.cpu.elementwise.chain import Expression, computed, store, term
-from quantref.runtime.cpu.pools import SUM_IN_ORDER, pooled
+from quantref.runtime.cpu.pools import SUM, SUM_IN_ORDER, pooled, reduced
 from quantref.runtime.lowering.axes import around_axes, by_rows, reshaped
 
 # The `Norm` of normalization.pyx.
@@ -108,10 +108,16 @@ def _spread(builder: Builder, x: Value, shape: tuple[int, ...]) -> Value:
 
 def _normalized_by_parts(builder: Builder, op: LayerNorm, x: Value) -> Expression:
     """For axes that are not the last, as in instance normalization."""
-    mean = Mean(op.axes, keep_dims=True)
-    centered = term("subtract", x, builder.compute(mean, x)) if op.center else x
+    dims = Mean(op.axes, keep_dims=True).infer(x.type).dims
+
+    def mean(values: Value) -> Value:
+        columns = around_axes(builder, values, op.axes)
+        means = reduced(builder, columns, SUM, columns.type.dims[1], in_stages=False)
+        return reshaped(builder, means, *dims)
+
+    centered = term("subtract", x, mean(x)) if op.center else x
     squares = computed(builder, term("multiply", centered, centered), x.type)
-    variance = builder.compute(mean, squares)
+    variance = mean(squares)
     deviation = term("sqrt", term("add", variance, constant(np.float32(op.epsilon))))
     return term("divide", centered, computed(builder, deviation, variance.type))
 
