@@ -128,9 +128,9 @@ KERNEL convolve(INPUT(x), INPUT(w), INPUT(bias), const global int4 *restrict tap
         weights += STEP * TILE_VECTORS;
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        for (int quad = 0; quad < count / 4; quad++) {
+        for (int four = 0; four < count / 4; four++) {
             UNROLL_ON_GPU for (int i = 0; i < 4; i++) {
-                const int k = 4 * quad + i;
+                const int k = 4 * four + i;
                 UNROLL for (int r = 0; r < ROWS; r++) {
                     const word a = patches[down + r * DOWN][k];
                     UNROLL for (int v = 0; v < VECTORS; v++) {

@@ -4,7 +4,7 @@ import numpy as np
 
 from quantref.arithmetic import Quantizing
 from quantref.arithmetic.dtypes import integer_range
-from quantref.graph import Node
+from quantref.graph import Node, TensorType
 from quantref.ops.activation import LINEAR
 from quantref.ops.formulas import Real
 from quantref.ops.formulas.base import OnCodes, is_quantized
@@ -18,6 +18,13 @@ from quantref.runtime.lowering.axes import window_divisors
 from quantref.runtime.opencl import structs
 from quantref.runtime.opencl.builder import Argument, Builder, lowers
 from quantref.runtime.opencl.sources import enum
+
+
+def _launch(builder: Builder, kernel: str, y: TensorType, *arguments: Argument) -> None:
+    """Launch a kernel that includes pixels.cl."""
+    is_serial = builder.traits.is_serial
+    items = y.size // y.dims[3] if is_serial else y.size
+    builder.launch(kernel, items, *arguments, SERIAL=int(is_serial))
 
 
 def _pooling_arguments(node: Node) -> list[Argument]:
@@ -41,9 +48,10 @@ def pool_reals(builder: Builder, step: Step) -> bool:
     x, y = node.inputs[0].type, node.output.type
     if not (structs.loads_reals(x) and structs.stores_reals(y, builder.traits, is_exact=True)):
         return False
-    builder.launch(
+    _launch(
+        builder,
         "pooling.pool_reals",
-        y.size,
+        y,
         *_pooling_arguments(node),
         structs.activation_struct(node.op.activation),
         structs.reading(x),
@@ -70,7 +78,7 @@ def pool_codes(builder: Builder, step: Step) -> bool:
         return False
     truncates = isinstance(numbers, WindowAverage) and numbers.truncates
     arguments = (*_pooling_arguments(node), structs.dtype_of(y), *limits, truncates)
-    builder.launch("pooling.pool_codes", y.size, *arguments)
+    _launch(builder, "pooling.pool_codes", y, *arguments)
     return True
 
 
@@ -96,9 +104,10 @@ def resize_reals(builder: Builder, step: Step) -> bool:
     is_exact = all(each.shape[1] <= 2 and each.dtype == np.float32 for each in weights)
     if not (structs.loads_reals(x) and structs.stores_reals(y, builder.traits, is_exact)):
         return False
-    builder.launch(
+    _launch(
+        builder,
         "resize.resize_reals",
-        y.size,
+        y,
         *_resize_arguments(node, [rows, columns, *(each.astype(np.float32) for each in weights)]),
         structs.reading(x),
         structs.writing(y, step.numbers.quantizing),
@@ -117,7 +126,5 @@ def resize_codes(builder: Builder, step: Step) -> bool:
     dtype = np.float32 if rescale is None else np.int32
     weights = [each.astype(dtype) for each in (numbers.row_weights, numbers.column_weights)]
     arguments = _resize_arguments(step.node, [numbers.rows, numbers.columns, *weights])
-    builder.launch(
-        "resize.resize_codes", y.size, *arguments, structs.writing(y), *map(int, rounding)
-    )
+    _launch(builder, "resize.resize_codes", y, *arguments, structs.writing(y), *map(int, rounding))
     return True
