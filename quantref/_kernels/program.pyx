@@ -8,27 +8,14 @@ cimport numpy as cnp
 from cpython.ref cimport PyObject, Py_INCREF
 from cython.parallel cimport parallel, threadid
 from libc.stdlib cimport calloc, free
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, nanosleep, timespec
 
 from quantref._kernels.forking cimport usable_threads
 from quantref._kernels.kernel cimport MAX_TENSORS, Call, KernelFunction
 
 cnp.import_array()
 
-cdef extern from "cpu.h" nogil:
-    int team_size()
-    void spin_pause()
-
-cdef extern from "<sched.h>" nogil:
-    int sched_yield()
-
-cdef extern from * nogil:
-    enum:
-        ACQUIRE "__ATOMIC_ACQUIRE"
-        RELEASE "__ATOMIC_RELEASE"
-    long atomic_load "__atomic_load_n"(long* p, int order)
-    void atomic_store "__atomic_store_n"(long* p, long value, int order)
-    long atomic_add "__atomic_add_fetch"(long* p, long value, int order)
+include "signature.pxi"
+include "team.pxi"
 
 # An operand lies at an offset from a base: address zero, the arena, an input or an output.
 cdef enum:
@@ -37,8 +24,6 @@ cdef enum:
 
 cdef enum:
     CACHE_LINE = 64
-    SPINS_BEFORE_YIELD = 200
-    SPINS_BEFORE_SLEEP = 5000
 
 
 cdef struct Instruction:
@@ -78,29 +63,10 @@ cdef struct Batch:
     long taken
 
 
-cdef double now() noexcept nogil:
-    cdef timespec time
-    clock_gettime(CLOCK_MONOTONIC, &time)
-    return time.tv_sec + 1e-9 * time.tv_nsec
-
-
-cdef inline void wait_for(long* counter, long awaited) noexcept nogil:
-    cdef long spins = 0
-    cdef timespec nap = timespec(0, 20_000)
-    while atomic_load(counter, ACQUIRE) < awaited:
-        spins += 1
-        if spins < SPINS_BEFORE_YIELD:
-            spin_pause()
-        elif spins < SPINS_BEFORE_SLEEP:
-            sched_yield()
-        else:
-            nanosleep(&nap, NULL)
-
-
-cdef inline void barrier(Run* run, long awaited) noexcept nogil:
+cdef inline double barrier(Run* run, long awaited) noexcept nogil:
     """OpenMP's own barrier makes a system call, which costs more than a small layer."""
     atomic_add(&run.arrivals, 1, RELEASE)
-    wait_for(&run.arrivals, awaited)
+    return wait_for(&run.arrivals, awaited)
 
 
 cdef inline char* address(const Run* run, const Instruction* instruction, int i) noexcept nogil:
@@ -122,13 +88,17 @@ cdef void report_bad_index(Run* run, const Instruction* instruction) noexcept wi
     atomic_store(run.stopped, True, RELEASE)
 
 
-cdef void execute(Run* run, int thread, int threads) noexcept nogil:
-    """One thread's share of every instruction. Thread 0 runs the serial ones."""
+cdef double execute(Run* run, int thread, int threads) noexcept nogil:
+    """One thread's share of every instruction. Thread 0 runs the serial ones.
+
+    Returns the seconds that it waited for the others.
+    """
     cdef const Instruction* instruction
     cdef Call call
     cdef Py_ssize_t index
     cdef int i
     cdef long awaited = 0
+    cdef double waited = 0
     cdef bint was_parallel = False
     call.scratch = run.scratch + thread * run.scratch_bytes
     call.out_of_range = False
@@ -136,7 +106,7 @@ cdef void execute(Run* run, int thread, int threads) noexcept nogil:
         instruction = &run.instructions[index]
         if threads > 1 and index > 0 and (was_parallel or instruction.is_parallel):
             awaited += threads
-            barrier(run, awaited)
+            waited += barrier(run, awaited)
         was_parallel = instruction.is_parallel
         if atomic_load(run.stopped, ACQUIRE) or (thread > 0 and not instruction.is_parallel):
             continue
@@ -157,6 +127,15 @@ cdef void execute(Run* run, int thread, int threads) noexcept nogil:
                 report_bad_index(run, instruction)
         if run.finish_times != NULL and thread == 0:
             run.finish_times[index + 1] = now()
+    return waited
+
+
+cdef void execute_in_team(Run* run, int thread, double* busy_seconds) noexcept nogil:
+    """`busy_seconds` receives the time for which thread 0 worked."""
+    cdef double start = now()
+    cdef double waited = execute(run, thread, team_size())
+    if thread == 0:
+        busy_seconds[0] = now() - start - waited
 
 
 cdef void* allocate(size_t count, size_t size) except NULL:
@@ -169,44 +148,6 @@ cdef void* allocate(size_t count, size_t size) except NULL:
 def view(size_t address, Py_ssize_t size):
     """The bytes of an operand, for a Python instruction to use while it runs."""
     return cnp.PyArray_SimpleNewFromData(1, <cnp.npy_intp*>&size, cnp.NPY_UINT8, <void*>address)
-
-
-cdef class Signature:
-    """The name, dtype and shape of an input or output."""
-
-    cdef str name
-    cdef cnp.dtype dtype
-    cdef int rank
-    cdef cnp.npy_intp shape[64]
-
-    def __init__(self, str name, cnp.dtype dtype, tuple shape):
-        if len(shape) > 64:
-            raise ValueError("NumPy has at most 64 dimensions")
-        self.name = name
-        self.dtype = dtype
-        self.rank = len(shape)
-        for axis in range(self.rank):
-            self.shape[axis] = shape[axis]
-
-    cdef bint fits(self, given, bint may_lack_axis):
-        if not cnp.PyArray_CheckExact(given):
-            return False
-        cdef cnp.ndarray array = given
-        cdef int axis, lacking = may_lack_axis and array.ndim == self.rank - 1 and self.shape[0] == 1
-        if array.ndim + lacking != self.rank or not cnp.PyArray_ISCARRAY_RO(array):
-            return False
-        for axis in range(array.ndim):
-            if array.shape[axis] != self.shape[axis + lacking]:
-                return False
-        return array.descr is self.dtype or cnp.PyArray_EquivTypes(array.descr, self.dtype)
-
-    cdef cnp.ndarray allocate(self):
-        Py_INCREF(self.dtype)  # PyArray_Empty steals a reference
-        return empty_array(self.rank, self.shape, self.dtype, False)
-
-
-cdef extern from "numpy/arrayobject.h":
-    object empty_array "PyArray_Empty"(int rank, cnp.npy_intp* shape, cnp.dtype dtype, int fortran)
 
 
 cdef class Program:
@@ -226,6 +167,7 @@ cdef class Program:
     cdef Py_ssize_t scratch_bytes
     cdef int threads
     cdef bint is_parallel
+    cdef Ledger ledger
 
     def __init__(self, list instructions, list inputs, list outputs, Py_ssize_t arena_bytes,
                  Py_ssize_t scratch_bytes, int threads, list workspaces):
@@ -411,12 +353,15 @@ cdef class Program:
         run.finish_times = finish_times
         if finish_times != NULL:
             finish_times[0] = now()
-        if threads == 1:
+        cdef double start, busy_seconds = 0
+        if threads == 1 or is_resting(&self.ledger):
             with nogil:
                 execute(&run, 0, 1)
         else:
+            start = now()
             with nogil, parallel(num_threads=threads):
-                execute(&run, threadid(), team_size())
+                execute_in_team(&run, threadid(), &busy_seconds)
+            book_run(&self.ledger, now() - start, threads * busy_seconds)
         self.workspaces.append(workspace)
         if errors:
             raise errors[0]
