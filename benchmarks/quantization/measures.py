@@ -64,9 +64,8 @@ def scores(path, rows, settings):
         session = open_session(str(path), settings, "")
         return np.vstack([session.run(None, {"image": np.array(row[None])})[0] for row in rows])
     graph, runtime = qr.load(path), LiteRT(path, "xnnpack")
-    results = np.vstack(
-        [[*runtime.run(feeds).values()][0] for feeds in qr.feeds_for(graph, map(np.float32, rows))]
-    )
+    feeds = qr.feeds_for(graph, map(np.float32, rows))
+    results = np.vstack([runtime.run(each)[graph.outputs[0].name] for each in feeds])
     quant = graph.outputs[0].type.quant
     return results if quant is None else qr.dequantize(results, quant)
 

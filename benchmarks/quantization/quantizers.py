@@ -96,15 +96,14 @@ def with_litert_quantizer(model, samples, output):
     tool.quantize(tool.calibrate({key: feeds}, num_threads=1)).export_model(output, overwrite=True)
 
 
-RANGES_ONLY = {"equalize": False, "compensate_rounding": False, "correct_bias": False}
 STEPS = ("equalize", "consumer_ranges", "headroom", "compensate_rounding", "correct_bias")
 TOOLS = {
     "quantref": with_quantref,
     **{f"without-{step}": partial(with_quantref, **{step: False}) for step in STEPS},
     "quantref-int8": partial(with_quantref, io="int8"),
     "without-mse": partial(with_quantref, observer="minmax"),
-    "quantref-minmax": partial(with_quantref, observer="minmax", **RANGES_ONLY),
-    "quantref-percentile": partial(with_quantref, observer="percentile", **RANGES_ONLY),
+    "quantref-minmax": partial(with_quantref, observer="minmax", ranges_only=True),
+    "quantref-percentile": partial(with_quantref, observer="percentile", ranges_only=True),
     "onnxruntime-minmax": partial(with_onnxruntime, method="MinMax"),
     "onnxruntime-percentile": partial(with_onnxruntime, method="Percentile"),
     "nncf": with_nncf,

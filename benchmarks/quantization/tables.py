@@ -1,4 +1,4 @@
-"""Print the tables of docs/quantization.md: `python -m benchmarks.quantization.tables [NAME...]`."""
+"""The tables of docs/quantization.md: `python -m benchmarks.quantization.tables [NAME...]`."""
 
 import sys
 from statistics import geometric_mean

@@ -62,7 +62,7 @@ def calibrate(
 )
 @_choice("--io", "float32 int8 uint8 int16", "The type of the inputs and outputs.")
 @_choice("--activations", "int8 uint8 int16 float32", "float32 quantizes the weights only.")
-@_choice("--weights", "int8 int4", "By default int8.")
+@_choice("--weights", "int8 uint8 int4", "By default int8.")
 @click.option(
     "--per-channel/--per-tensor", default=None, help="Weight scales; by default per channel."
 )
@@ -79,6 +79,7 @@ def calibrate(
 )
 @_choice("--observer", "mse minmax average percentile entropy", "How ranges are chosen.")
 @click.option("--percentile", type=float, help="For the percentile observer.")
+@click.option("--ranges-only", is_flag=True, help="The quick way: only choose ranges.")
 @_switch("consumer-ranges", "Cut ranges to what the next layer can tell apart.")
 @_switch("headroom", "Widen ranges with heavy tails, for unseen samples.")
 @_switch("equalize", "Even out the ranges of channels.")

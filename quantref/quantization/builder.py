@@ -209,7 +209,7 @@ class Builder:
             require((x.dtype == np.uint8) == (dtype == "uint8"), _UINT8_WEIGHTS)
         weights = node.inputs[1].type
         is_depthwise = isinstance(node.op, Conv2D) and node.op.is_depthwise(weights)
-        is_plain_depthwise = is_depthwise and groups_of(node) == weights.shape[0] > 1
+        is_plain_depthwise = is_depthwise and 1 < groups_of(node) == weights.shape[0]
         limits_pairs = (
             self._target.saturates_pairs
             and dtype == "int8"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from quantref.analysis.workers import Workers, suited
 from quantref.formats.samples import Feeds
@@ -16,12 +17,16 @@ from quantref.quantization.patches import sample_patches
 from quantref.quantization.rounding import MAX_FEATURES, round_with_compensation
 from quantref.quantization.streams import Stream
 from quantref.quantization.weights import Rounded, WeightFormat, round_to_nearest
+from quantref.runtime.threads import default_threads
 
 STAGE = "fitting layers"
 
 
 def build_fitted(blueprint: Blueprint, feeds: Sequence[Feeds], workers: Workers) -> Builder:
     """A builder that has added every node, with weights and biases fitted to the feeds."""
+    # SciPy has a BLAS of its own, which must be loaded for the thread limit to reach it.
+    import scipy.linalg  # noqa: F401
+
     graph = blueprint.graph
     builder = Builder(blueprint)
     layers = {
@@ -33,6 +38,7 @@ def build_fitted(blueprint: Blueprint, feeds: Sequence[Feeds], workers: Workers)
     live = dict.fromkeys(value for value in graph.inputs if value in last_reader)
     done = 0
     with (
+        threadpool_limits(workers.threads or default_threads(), "blas"),
         closing(Stream(graph.format, workers)) as exact,
         closing(Stream(graph.format, workers)) as noisy,
     ):

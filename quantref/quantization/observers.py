@@ -99,7 +99,7 @@ def _squared_error(tensor: TensorStatistics, levels: int, percentile: float) -> 
 
 def _entropy(tensor: TensorStatistics, levels: int, percentile: float) -> Range:
     """The limit on magnitudes whose quantized histogram diverges least from the clipped one."""
-    from scipy.stats import entropy
+    from scipy.special import rel_entr
 
     sides = _sides(tensor)
     extent = max(side.extent for side in sides)
@@ -114,7 +114,8 @@ def _entropy(tensor: TensorStatistics, levels: int, percentile: float) -> Range:
         filled = inside > 0
         spread = filled * inside.sum(1, keepdims=True) / np.maximum(filled.sum(1, keepdims=True), 1)
         inside[-1, -1] += max(total - inside.sum(), 0)
-        return float(entropy(inside.ravel(), spread.ravel() + total * 1e-12))
+        spread += total * 1e-12
+        return float(rel_entr(inside / inside.sum(), spread / spread.sum()).sum())
 
     limit = min(extent * np.geomspace(1, 1 / 16, 65), key=divergence)
     return -float(limit), float(limit)

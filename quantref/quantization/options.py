@@ -12,6 +12,7 @@ from quantref.quantization.targets import TARGETS
 
 FLOAT = "float32"
 PRECISIONS = ("int8", "uint8", "int16", FLOAT)
+_WEIGHT_STEPS = ("equalize", "compensate_rounding", "correct_bias")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class Options:
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:
+        """`ranges_only` switches off the steps that change weights, unless they are named too."""
+        keywords = dict(keywords)
+        if keywords.pop("ranges_only", False):
+            keywords = dict.fromkeys(_WEIGHT_STEPS, False) | keywords
         known = [each.name for each in fields(cls)]
         unknown = [name for name in keywords if name not in known]
         require(not unknown, f"unknown options {unknown}; choose from: {', '.join(known)}")

@@ -21,12 +21,7 @@ TEST = EXAMPLES / "test.npy"
 LABELS = EXAMPLES / "test_labels.npy"
 
 # Min-max ranges and rounding to nearest, as other quantizers do.
-PLAIN = {
-    "observer": "minmax",
-    "equalize": False,
-    "compensate_rounding": False,
-    "correct_bias": False,
-}
+PLAIN = {"observer": "minmax", "ranges_only": True}
 
 
 def images(count):

@@ -38,11 +38,9 @@ class Group:
 
 def find_groups(graph: Graph, placement: Placement) -> list[Group]:
     """The groups in running order. No tensor of theirs is visible outside the graph."""
-    from scipy.cluster.hierarchy import DisjointSet
-
     sources = [*graph.inputs, *(state.variable for state in graph.states)]
     values = [*sources, *(value for node in graph.nodes for value in node.outputs)]
-    sets = DisjointSet(values)
+    links: list[tuple[Value, Value]] = []
     pinned = [*sources, *graph.outputs, *(state.update for state in graph.states)]
     sinks: dict[Value, list[Node]] = {}
     for node in graph.nodes:
@@ -55,9 +53,9 @@ def find_groups(graph: Graph, placement: Placement) -> list[Group]:
         is_source = is_adaptable or _has_channel_scale(node)
         if not carried and not (is_source and _commutes(activation_of(node))):
             pinned += node.outputs
-        for value in carried:
-            sets.merge(value, node.output)
+        links += [(value, node.output) for value in carried]
 
+    sets = _components(values, links)
     fixed = {sets[value] for value in pinned}
     groups: dict[Value, Group] = {}
     for value in values:
@@ -71,6 +69,22 @@ def find_groups(graph: Graph, placement: Placement) -> list[Group]:
             readers = [node for node in sinks.get(value, []) if node in placement.reads]
             groups[value] = Group([value], readers, is_border=True)
     return [group for group in groups.values() if group.sinks]
+
+
+def _components(values: list[Value], links: list[tuple[Value, Value]]) -> dict[Value, Value]:
+    """For each value, the first that it is linked with, however indirectly."""
+    neighbours: dict[Value, list[Value]] = {value: [] for value in values}
+    for one, other in links:
+        neighbours[one].append(other)
+        neighbours[other].append(one)
+    firsts: dict[Value, Value] = {}
+    for first in values:
+        pending = [first]
+        while pending:
+            if (value := pending.pop()) not in firsts:
+                firsts[value] = first
+                pending += neighbours[value]
+    return firsts
 
 
 def channels_of(value: Value) -> int:
