@@ -17,7 +17,7 @@ from quantref.quantization.patches import sample_patches
 from quantref.quantization.rounding import MAX_FEATURES, round_with_compensation
 from quantref.quantization.streams import Stream
 from quantref.quantization.weights import Rounded, WeightFormat, round_to_nearest
-from quantref.runtime.threads import default_threads
+from quantref.runtime.resources import default_threads
 
 STAGE = "fitting layers"
 

@@ -1,6 +1,5 @@
 """`quantize_model`: from a user's arguments to the recipe, and from its result to a report."""
 
-import time
 import warnings
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -28,10 +27,9 @@ from quantref.quantization.preparation import Prepared, prepare
 from quantref.quantization.recipe import Recipe
 from quantref.quantization.report import QuantizationWarning, Report, listed
 from quantref.quantization.search import Metric, Search, search_precisions, top1_metric
-from quantref.quantization.sensitivity import rank_units
+from quantref.quantization.sensitivity import rank_by_growth
 
 _CULPRITS = 5
-_CULPRIT_SECONDS = 60
 
 
 def quantize_model(graph: Graph, samples: SampleSource | None = None, **keywords: Any) -> Graph:
@@ -202,11 +200,11 @@ def _checked(
     report = replace(report, outputs=outputs, samples=len(feeds))
     if not report.collapsed:
         return report
-    ranked = rank_units(recipe, feeds, workers, time.monotonic() + _CULPRIT_SECONDS)
+    ranked = rank_by_growth(recipe.graph, report.graph, feeds, workers)
     culprits = tuple(unit.name for unit in ranked[:_CULPRITS])
     worst = "; ".join(str(output) for output in outputs if output.collapsed)
     problem = (
-        f"The quantized model has COLLAPSED ({worst}). The layers that harm it most are "
-        f"{listed(culprits)}: raise them with overrides, or use max_drop."
+        f"The quantized model has COLLAPSED ({worst}). The error grows most in "
+        f"{listed(culprits)}: raise those with overrides, or use max_drop."
     )
     return replace(report, culprits=culprits, problems=(*report.problems, problem))

@@ -15,7 +15,7 @@ class QuantizationWarning(UserWarning):
 class Report:
     """The quantized graph, and how its file compares with the float model on `samples` samples.
 
-    `culprits` names the most harmful layers of a collapsed model, and `raised` those that
+    `culprits` names the layers in which a collapsed model's error grows, and `raised` those that
     `max_drop` took to a higher precision. `problems` are the notes that deserve a warning.
     """
 

@@ -1,21 +1,27 @@
-"""Ranking layers by the harm that each does to the outputs on its own."""
+"""Finding the layers that do the most harm."""
 
 import math
 import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from quantref.analysis.workers import Workers
+import numpy as np
+
+from quantref.analysis.workers import Outputs, Workers, suited
+from quantref.arithmetic import dequantize
 from quantref.formats.samples import Samples
 from quantref.graph import Graph, Node
 from quantref.passes.layout import SUFFIX
 from quantref.quantization.builder import build
-from quantref.quantization.check import check_outputs
-from quantref.quantization.layers import is_embedding, is_layer
+from quantref.quantization.layers import is_embedding, is_layer, is_real
 from quantref.quantization.options import FLOAT
 from quantref.quantization.recipe import Recipe
 
 STAGE = "ranking layers"
 _SAMPLES = 6
+_TRACED_SAMPLES = 2
+_USUAL_NOISE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,8 @@ def rank_units(recipe: Recipe, feeds: Samples, workers: Workers, deadline: float
         if any(name not in recipe.overrides for name in unit.members)
     ]
     names = {node.output.name for node in recipe.graph.nodes}
-    quiet = replace(workers, executor=None, progress=None)
+    feeds = feeds[:_SAMPLES]
+    expected = list(_real_outputs(recipe.graph, feeds, workers))
     harm = dict.fromkeys(units, -math.inf)
     for done, unit in enumerate(units, 1):
         if time.monotonic() > deadline:
@@ -57,8 +64,49 @@ def rank_units(recipe: Recipe, feeds: Samples, workers: Workers, deadline: float
         others = dict.fromkeys(names - set(unit.members), FLOAT)
         blueprint = recipe.blueprint(others)
         alone = build(replace(blueprint, options=replace(blueprint.options, io=FLOAT))).finish()
-        checks = check_outputs(recipe.graph, alone, feeds[:_SAMPLES], quiet)
-        ratio = sum(check.noise / (check.signal or 1) for check in checks)
-        harm[unit] = math.inf if math.isnan(ratio) else ratio
+        harm[unit] = sum(_noise_ratios(expected, _real_outputs(alone, feeds, workers)).values())
         workers.report(STAGE, done, len(units))
     return sorted(units, key=harm.__getitem__, reverse=True)
+
+
+def rank_by_growth(
+    reference: Graph, quantized: Graph, feeds: Samples, workers: Workers
+) -> list[Unit]:
+    """The units in which the error grows, the worst first. It takes one pass, not one for each."""
+    names = [v.name for v in reference.activations if is_real(v) and v.name in quantized.values]
+    traces = (
+        _real_outputs(graph.with_outputs(names), feeds[:_TRACED_SAMPLES], workers)
+        for graph in (reference, quantized)
+    )
+    # Growth counts from the noise that any 8-bit tensor has, until it is as large as the signal.
+    levels = {
+        name: math.log1p(min(ratio, 1) / _USUAL_NOISE)
+        for name, ratio in _noise_ratios(*traces).items()
+    }
+    growth = {}
+    for node in reference.nodes:
+        before = max((levels.get(value.name, 0) for value in node.inputs), default=0)
+        growth[node.output.name] = levels.setdefault(node.output.name, before) - before
+    harm = {unit: sum(growth[name] for name in unit.members) for unit in find_units(reference)}
+    return sorted(filter(lambda unit: harm[unit] > 0, harm), key=harm.__getitem__, reverse=True)
+
+
+def _real_outputs(graph: Graph, feeds: Samples, workers: Workers) -> Iterator[Outputs]:
+    interpreter = workers.interpreter(graph)
+    quants = {v.name: v.type.quant for v in graph.outputs if v.type.quant or is_real(v)}
+    for each in feeds:
+        outputs = interpreter.run(suited(each, graph))
+        yield {n: outputs[n] if q is None else dequantize(outputs[n], q) for n, q in quants.items()}
+
+
+def _noise_ratios(expected: Iterable[Outputs], actual: Iterable[Outputs]) -> dict[str, float]:
+    sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
+    for wanted, found in zip(expected, actual, strict=True):
+        for name, array in wanted.items():
+            if name in found and found[name].shape == array.shape:
+                is_finite = np.isfinite(array)
+                signal = array[is_finite].astype(np.float64)
+                error = signal - found[name][is_finite]
+                sums[name] += np.square(error).sum(), np.square(signal).sum()
+    ratios = {name: float(noise / (signal or 1)) for name, (noise, signal) in sums.items()}
+    return {name: math.inf if math.isnan(ratio) else ratio for name, ratio in ratios.items()}
