@@ -58,6 +58,16 @@ def test_slice(shape, dtype, data):
     check_move(Slice(starts, stops, steps), shape, dtype)
 
 
+@pytest.mark.parametrize("keeps_whole", [False, True])
+def test_slices_read_through_a_transpose(keeps_whole):
+    x, array = random_input(np.random.default_rng(0), "x", (19, 3, 2, 40), "uint8")
+    whole = apply(Transpose((1, 2, 0, 3)), x)
+    outputs = [apply(Slice((i, 1), (i + 1, None), (1, 2), (0, 2)), whole) for i in range(3)]
+    outputs += [whole] * keeps_whole
+    check_outputs(outputs, [(x, array)])
+    assert len(qr.Interpreter(Graph([x], outputs)).profile(array, 1)) == (4 if keeps_whole else 1)
+
+
 @settings(max_examples=30)
 @given(shapes(1, 3), DTYPES, st.data())
 def test_tile_and_broadcast(shape, dtype, data):

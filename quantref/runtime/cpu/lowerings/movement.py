@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from quantref.graph import TensorType
+from quantref.graph import Node, TensorType
 from quantref.ops.blocks import BatchToSpace, SpaceToBatch
 from quantref.ops.formulas import Copy
 from quantref.ops.formulas.concatenation import OperandTables
-from quantref.ops.indexing import Gather, GatherElements, GatherND
+from quantref.ops.indexing import Gather, GatherElements, GatherND, Slice
+from quantref.ops.movement import Transpose
 from quantref.ops.padding import Pad
 from quantref.ops.resize import Resize2D
 from quantref.ops.step import Step
@@ -17,7 +18,7 @@ from quantref.runtime.cpu.builder import Builder, lowers
 from quantref.runtime.cpu.elementwise.chain import computed
 from quantref.runtime.cpu.elementwise.codes import looked_up
 from quantref.runtime.lowering import compositions
-from quantref.runtime.lowering.regions import Region, regions_of
+from quantref.runtime.lowering.regions import Region, region, regions_of
 from quantref.runtime.lowering.strides import Axis, broadcast_strides, merged
 
 # As in movement.pyx.
@@ -33,13 +34,34 @@ lowers(Copy, BatchToSpace)(compositions.batch_to_space)
 
 @lowers(Copy)
 def lower_copy(builder: Builder, step: Step) -> bool:
-    regions = regions_of(step.node)
+    slices = _slices_of_transpose(builder, step)
+    regions = [_through(step.node, each.node) for each in slices] or regions_of(step.node)
     if regions is None or any(len(region.axes) >= _MAX_RANK for region in regions):
         return False
+    for each in slices:
+        builder.absorb(each)
     # Each region brings at most one tensor that the first does not have.
     for start in range(0, len(regions), _MAX_OPERANDS - 1):
         _emit_copy(builder, regions[start : start + _MAX_OPERANDS - 1])
     return True
+
+
+def _slices_of_transpose(builder: Builder, step: Step) -> list[Step]:
+    """The readers of a transpose, if all are slices, as of attention's queries, keys and values."""
+    users = builder.all_users(step.node.output) if isinstance(step.node.op, Transpose) else []
+    are_slices = all(
+        isinstance(user.node.op, Slice)
+        and isinstance(user.numbers, Copy)
+        and user.node.output.type.size
+        for user in users
+    )
+    return users if are_slices else []
+
+
+def _through(first: Node, second: Node) -> Region:
+    both = region(first.inputs[0], second.output, lambda x: second.op.compute(first.op.compute(x)))
+    assert both is not None
+    return both
 
 
 def _emit_copy(builder: Builder, regions: Sequence[Region]) -> None:
