@@ -3,6 +3,9 @@
 import sys
 from statistics import geometric_mean
 
+import numpy as np
+
+import quantref as qr
 from benchmarks.quantization.measures import (
     CIFAR,
     PEERS,
@@ -10,8 +13,10 @@ from benchmarks.quantization.measures import (
     distance,
     float_path,
     quantized_path,
+    samples_path,
 )
 from benchmarks.quantization.quantizers import STEPS
+from tests.support.sentences import embedding_cosines
 
 MODELS = {
     "ResNet-18": "resnet18.a1_in1k",
@@ -46,7 +51,7 @@ def accuracy():
 
 
 def steps():
-    titles = ["MobileNetV2", "MobileNetV3-Small", "EfficientNet-B0"]
+    titles = ["MobileNetV3-Small", "EfficientNet-B0"]
     yield "Recipe", *titles
     for tool in ("quantref", *(f"without-{step}" for step in (*STEPS, "mse")), "quantref-minmax"):
         models = (MODELS[title] for title in titles)
@@ -81,7 +86,30 @@ def tflite():
         yield f"{title}, from ONNX", "quantref", cell(distance(MODELS[title], path))
 
 
-TABLES = {table.__name__: table for table in (accuracy, steps, cost, memory, tflite)}
+def text():
+    cosines = embedding_cosines()
+    yield "Model", "Mean cosine", "Lowest"
+    yield "all-MiniLM-L6-v2", f"{cosines.mean():.4f}", f"{cosines.min():.4f}"
+
+
+def without_vnni():
+    """Our files under the arithmetic of a stock session on AVX2, which saturates 16-bit sums."""
+    yield "Model", "Images with the bytes of exact sums"
+    for title, model in MODELS.items():
+        graph = qr.load(quantized_path(model, "quantref"))
+        rows = np.load(samples_path(model, "evaluation"), mmap_mode="r")[:4]
+        exact, saturating = (
+            qr.Interpreter(graph, arithmetic=preset).run_many(rows)
+            for preset in ("onnxruntime", "onnxruntime-avx2")
+        )
+        pairs = zip(exact, saturating, strict=True)
+        same = sum(np.array_equal(one["logits"], other["logits"]) for one, other in pairs)
+        yield title, f"{same} of {len(rows)}"
+
+
+TABLES = {
+    table.__name__: table for table in (accuracy, steps, cost, memory, tflite, text, without_vnni)
+}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or TABLES:

@@ -38,7 +38,7 @@ def search(**options):
 
 @each_target
 def test_a_collapse_is_reported_with_its_layers(target):
-    with pytest.warns(qr.quantization.QuantizationWarning, match="COLLAPSED"):
+    with pytest.warns(qr.QuantizationWarning, match="COLLAPSED"):
         qr.quantize_model(fragile(), SAMPLES, target=target, **PLAIN)
     assert search(target=target).culprits[0] in ("spread", "gather")
 
