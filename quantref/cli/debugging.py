@@ -160,7 +160,10 @@ def dump(
     arithmetic: str | None,
     loader: Loader,
 ) -> None:
-    """Write one sample's golden vectors: each layer's tensors, accumulators and numbers."""
+    """Write golden vectors for one sample.
+
+    They hold each layer's tensors, accumulators, multipliers, shifts, limits and tables.
+    """
     options.check_outputs([output], [model, *data.sources])
     graph = loader.load(model)
     samples, _ = data.load(graph)
