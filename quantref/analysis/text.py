@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from quantref.formats.vectors import leading_name
+
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -14,6 +16,8 @@ def printable(text: str) -> str:
 def shortened(name: str, width: int = 48) -> str:
     """One line that keeps both ends of a name, where converters' long names differ."""
     name = printable(name).replace("\n", "\\n")
+    if len(name) > width and leading_name(name) != name:
+        name = f"{leading_name(name)};..."
     head = (width - 3) // 2
     return name if len(name) <= width else f"{name[:head]}...{name[head + 3 - width :]}"
 

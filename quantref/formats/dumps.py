@@ -20,7 +20,7 @@ from quantref.errors import QuantrefError, require
 from quantref.formats.arrays import Array, StoredArray, read_arrays
 from quantref.formats.files import PathLike, reading
 from quantref.formats.samples.sources import list_files
-from quantref.formats.vectors import identifier
+from quantref.formats.vectors import identifier, leading_name
 from quantref.graph import Graph, Value
 
 RAW_SUFFIXES = (".bin", ".raw")
@@ -43,9 +43,9 @@ class DeviceDump:
         activations = {value.name: value for value in graph.activations}
         aliases: dict[str, list[str]] = {}
         for name, value in activations.items():
-            for alias in (
-                () if value.synthetic and graph.format else {_simplified(name), identifier(name)}
-            ):
+            if value.synthetic and graph.format:
+                continue
+            for alias in {_simplified(name), _simplified(leading_name(name)), identifier(name)}:
                 aliases.setdefault(alias, []).append(name)
         for key, entry in _entries(source).items():
             names = [key] if key in activations else aliases.get(_simplified(key), [])

@@ -10,9 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 
+def leading_name(name: str) -> str:
+    """TFLite's converter joins the names of all that it fused. The first is the layer's own."""
+    return name.partition(";")[0] or name
+
+
 def identifier(name: str) -> str:
     """A C identifier and file name for any tensor name. A checksum keeps similar names apart."""
-    words = "_".join(re.findall("[a-z0-9]+", name.lower()))
+    words = "_".join(re.findall("[a-z0-9]+", leading_name(name).lower()))
     checksum = zlib.crc32(name.encode(errors="replace"))
     return f"t_{words[-32:].strip('_') or 'x'}_{checksum:08x}"
 

@@ -140,6 +140,16 @@ def test_a_dump_that_does_not_fit_is_refused(graph, change, message):
         qr.compare(graph, {MIDDLE: change(device_dump(graph)[MIDDLE])}, digits.images(2))
 
 
+def test_a_fused_name_goes_by_its_first_part():
+    data = digits.ours("tflite", io="int8")
+    graph = digits.read(digits.renamed_tflite(data, lambda _, name: f"{name};{'fused/' * 50}"))
+    dump = {name.partition(";")[0]: codes for name, codes in device_dump(graph).items()}
+    dump[MIDDLE].flat[0] ^= 1
+    report = qr.compare(graph, dump)
+    assert report.unmatched == []
+    assert f" {MIDDLE};... " in report.table()
+
+
 def test_unknown_names_are_listed_or_refused(graph):
     dump = device_dump(graph)
     assert qr.compare(graph, dump | {"scratch": np.zeros(3)}).unmatched == ["scratch"]

@@ -137,7 +137,9 @@ class ErrorReport(Report):
             if layer.next_option:
                 lines.append(f"If it was quantized that way already: {layer.next_option}")
             figure = self.plot_layer(layer) if plots else None
-            details.append(Detail(f"{rank}. {layer.name}: {layer.cause}", lines, figure))
+            details.append(
+                Detail(f"{rank}. {shortened(layer.name, 72)}: {layer.cause}", lines, figure)
+            )
         return details
 
     def plot(self) -> Figure:

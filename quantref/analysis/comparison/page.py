@@ -8,7 +8,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from quantref.analysis.comparison.report import Report
-from quantref.analysis.text import printable
+from quantref.analysis.text import printable, shortened
 
 _OPEN_ROWS = 15
 
@@ -21,7 +21,7 @@ def _data_address(figure: Figure) -> str:
 
 def render(report: Report, whole_page: bool) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["address"] = _data_address
+    environment.filters.update(address=_data_address, shortened=shortened)
     template = environment.from_string(files(__package__).joinpath("page.html").read_text())
     details = report.details(8 if whole_page else 2, plots=True)
     page = template.render(

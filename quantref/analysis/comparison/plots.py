@@ -97,7 +97,9 @@ def plot_mismatches(blamed_first: Sequence[LayerMismatch]) -> Figure:
     # One value in a million must show beside a layer where all differ.
     axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(1 / counts.max())))
     axes.set_ylim(0, 1)
-    axes.yaxis.set_major_formatter(lambda share, _: f"{share * 100:g}%")
+    axes.yaxis.set_major_formatter(
+        lambda share, _: f"{np.format_float_positional(share * 100, 9, trim='-')}%"
+    )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     _finish(axes, "Depth", "Values that differ")
     return figure

@@ -63,7 +63,7 @@ class Report(ABC):
             rest = f"\n... and {len(rows) - len(shown)} more" if len(shown) < len(rows) else ""
             parts.append(format_table(titles, shown, align) + rest)
         for detail in self.details(min(3, len(shown)), plots=False):
-            parts.append("\n  ".join([shortened(detail.title, 100), *detail.lines]))
+            parts.append("\n  ".join([detail.title, *detail.lines]))
         return printable("\n\n".join(parts))
 
     def to_json(self) -> str:
