@@ -58,7 +58,7 @@ def test_one_run(benchmark, name, engine):
     feeds = random_inputs(graph)
     if engine == "opencl":
         runner = qr.Interpreter(graph, "opencl")
-        benchmark.extra_info["device"] = runner.backend.device.info.name
+        benchmark.extra_info["device"] = runner.backend.device_name
     else:
         pytest.importorskip("ai_edge_litert")
         runner = LiteRT(path_of(name))

@@ -54,6 +54,8 @@ def describe_run(interpreter: Interpreter, feeds: Feeds | None) -> None:
         say(f"Arithmetic: {arithmetic.name} ({arithmetic.version})", aside=True)
     else:
         say("Arithmetic: floating point; no tensor is quantized", aside=True)
+    if interpreter.backend.device_name:
+        say(f"Device: {interpreter.backend.device_name}", aside=True)
     if feeds is None and all(value.type.is_static for value in graph.inputs):
         feeds = {value.name: np.zeros(value.type.dims, value.type.dtype) for value in graph.inputs}
     if feeds is not None:

@@ -51,6 +51,9 @@ class Plan(ABC):
 class Backend(ABC):
     """Compiles plans, and owns what they share, such as packed weights."""
 
+    # Of the device that was chosen, where there is a choice.
+    device_name = ""
+
     def __init__(self, threads: int, device: int | str | None) -> None:
         self.threads = threads
 

@@ -1,11 +1,11 @@
 """What users see of the opencl backend: devices, errors, fallbacks, threads and transfers."""
 
 import multiprocessing
-import os
 import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -29,11 +29,10 @@ def network():
     return qr.Graph([x], [ops.softmax(ops.add(y, x), name="y")])
 
 
-def command(*arguments, prelude="", **variables):
+def command(*arguments, prelude=""):
     program = f"{prelude}\nfrom quantref.cli import main\nmain()"
     return subprocess.run(
         [sys.executable, "-c", program, *arguments],
-        env=os.environ | variables,
         capture_output=True,
         text=True,
     )
@@ -43,6 +42,20 @@ def test_the_command_lists_every_device():
     from quantref.runtime.opencl import list_devices
 
     assert command("devices").stdout.splitlines() == list(map(str, list_devices()))
+
+
+def test_the_run_command_names_its_device_and_scores_as_the_cpu_does():
+    from quantref.runtime.opencl.discovery import choose_device
+
+    examples = Path(__file__).parents[2] / "examples"
+    data = "--data", examples / "test.npy", "--labels", examples / "test_labels.npy"
+    cpu, opencl = (
+        command("run", examples / "digits.onnx", *data, "--backend", name)
+        for name in ("cpu", "opencl")
+    )
+    assert f"Device: {choose_device(None).name}" in opencl.stderr
+    assert "Accuracy" in opencl.stdout
+    assert opencl.stdout == cpu.stdout
 
 
 def test_without_pyopencl_the_message_says_what_to_install():

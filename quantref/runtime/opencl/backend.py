@@ -31,6 +31,7 @@ class OpenClBackend(Backend):
     def __init__(self, threads: int, device: int | str | None) -> None:
         super().__init__(threads, device)
         self.device = open_device(choose_device(device))
+        self.device_name = self.device.info.name
         self.traits = traits_of(self.device.info.handle)
         self._weights = WeightCache()
         self._host = cache(partial(open_backend, "cpu", threads, None))

@@ -101,8 +101,9 @@ def find_extreme(builder: Builder, step: Step) -> bool:
     op, [x], y = step.node.op, step.node.inputs, step.node.output
     assert isinstance(op, reductions.ArgExtreme)
     kind = x.type
-    # Codes have the order of their values while no two of them round to one float.
-    is_ordered = structs.is_code(kind) and (kind.quant is None or structs.loads_reals(kind))
+    # Codes have the order of their values, as long as those stay finite.
+    is_finite = kind.quant is None or (structs.loads_reals(kind) and kind.quant.scale < 2.0**100)
+    is_ordered = structs.is_code(kind) and is_finite
     is_plain = kind.quant is None and (is_float(kind.dtype) or kind.dtype == np.int32)
     if not ((is_ordered or is_plain) and structs.has_dtype(kind, y.type)):
         return False
