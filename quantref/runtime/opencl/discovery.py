@@ -13,7 +13,7 @@ DEVICE_VARIABLE = "QUANTREF_OPENCL_DEVICE"
 
 _NO_DRIVER = (
     "no OpenCL device was found: install your GPU's OpenCL driver, or PoCL to run on the CPU "
-    "(apt install pocl-opencl-icd, or pip install pocl-binary-distribution)"
+    "(apt install pocl-opencl-icd)"
 )
 
 
