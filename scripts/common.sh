@@ -9,4 +9,9 @@ copy_sources() {
     find "$1" -name '*.py' -delete
     git -C "$checkout" ls-files -z --cached --others --exclude-standard |
         tar -C "$checkout" --null --ignore-failed-read -T - -cf - | tar -C "$1" -xf -
+    # Cython's translations, if the checkout has been built.
+    if [ -d "$checkout/build/generated" ]; then
+        mkdir -p "$1/build"
+        cp -au "$checkout/build/generated" "$1/build"
+    fi
 }

@@ -133,6 +133,7 @@ class Statistics:
             header = json.loads(np.asarray(stored["header"]).tobytes())
             require(header["version"] == FILE_VERSION, f"it is not of version {FILE_VERSION}")
             tensors = dict(_stored_tensors(header["tensors"], stored))
+            require(0 < header["count"] < 2**63, "its count of samples is out of range")
             return cls(str(header["model"]), int(header["count"]), tensors)
 
     def __repr__(self) -> str:

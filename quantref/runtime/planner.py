@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from quantref.arithmetic import Arithmetic
+from quantref.errors import QuantrefError
+from quantref.formats.samples.shapes import matches
 from quantref.graph import Graph, Node, Operator, Value
 from quantref.ops.dynamic import Late, ShapeOf
 from quantref.ops.selection import NonZero, SelectBoxes
@@ -107,7 +109,7 @@ class StagedPlan(Plan):
             return live[value] if value.data is None else value.data
 
         for stage in self._stages:
-            plan, arrays = stage.bind([read(value) for value in stage.inputs])
+            plan, arrays = stage.bind([_as_declared(v, read(v)) for v in stage.inputs])
             visit(plan, arrays)
             live.update(zip(stage.outputs, plan.run(arrays), strict=True))
             for value in stage.inputs:
@@ -145,6 +147,17 @@ class StagedPlan(Plan):
             return planner.plan_for(arrays[: len(fed)]), arrays[: len(fed)]
 
         return _Stage([*fed, *attributes], node.outputs, bind)
+
+
+def _as_declared(value: Value, array: np.ndarray) -> np.ndarray:
+    """Later nodes were built for the declared type, so data may only settle what that left open."""
+    kind = value.type
+    if array.dtype != kind.dtype or not matches(array.shape, kind.shape):
+        raise QuantrefError(
+            f"{value.producer} gives {array.dtype}{list(array.shape)} for these inputs, "
+            f"but the model declares {kind}: export it with those dimensions left open"
+        )
+    return array
 
 
 def _variables(values: Iterable[Value]) -> list[Value]:

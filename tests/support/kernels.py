@@ -7,6 +7,7 @@ import numpy as np
 
 import quantref as qr
 from quantref.runtime.cpu import instruction_sets, linker
+from tests.support.isolation import separate_tensors, soil_workspaces
 
 
 def random_array(rng, shape, dtype):
@@ -30,7 +31,11 @@ def assert_matches_definition(graph, feeds, arithmetic=None, *, tolerance=1e-5, 
             mock.patch.object(linker, "PARALLEL_CYCLES", 0),
         ):
             serial, parallel = (qr.Interpreter(graph, "cpu", arithmetic, n) for n in (1, 3))
-            actual, threaded = serial.run(feeds), parallel.run(feeds)
+            with separate_tensors():
+                actual = serial.run(feeds)
+            parallel.run(feeds)
+            soil_workspaces(parallel)
+            threaded = parallel.run(feeds)
         assert not (native and serial.fallbacks(feeds))
         for name, wanted in expected.items():
             assert actual[name].tobytes() == threaded[name].tobytes(), isa
