@@ -44,7 +44,7 @@ static inline int has_avx512(void) {
 static inline int dismiss_team(void) {
     const int softly = 1;
     int (*pause_all)(int) = (int (*)(int))dlsym(RTLD_DEFAULT, "omp_pause_resource_all");
-    return pause_all && pause_all(softly) == 0;
+    return !omp_in_parallel() && pause_all && pause_all(softly) == 0;
 }
 #else
 #define HAS_OPENMP 0

@@ -69,14 +69,15 @@ def compare(
     B is the quantized twin of a float model A, or tensors that a device wrote while it ran A (.npz,
     or a folder). Leave B out to run A with another arithmetic or backend.
     """
-    options.check_outputs([json_path, html_path], [a, b, *data.sources])
+    reports = [json_path, html_path]
+    options.check_outputs(reports, [a, b, *data.sources])
     require(b or arithmetic_b or backend_b, "give B, --arithmetic-b or --backend-b")
     other: Interpreter | Path
     if b is not None and (b.is_dir() or b.suffix.lower()[1:] not in FORMATS):
         require(not (arithmetic_b or backend_b), "a device's tensors have no arithmetic or backend")
-        first, other = engine.open(loader.load(a)), b
+        first, other = engine.open(loader.load(a, *reports)), b
     else:
-        graphs = (loader.load(a),) * 2 if b is None else loader.load_pair(a, b)
+        graphs = (loader.load(a, *reports),) * 2 if b is None else loader.load_pair(a, b, *reports)
         first, other = map(Engine.open, _engines(engine, arithmetic_b, backend_b), graphs)
     graph = first.graph
     is_twin = isinstance(other, Interpreter) and not comparison.is_same_model(graph, other.graph)
@@ -165,7 +166,7 @@ def dump(
     They hold each layer's tensors, accumulators, multipliers, shifts, limits and tables.
     """
     options.check_outputs([output], [model, *data.sources])
-    graph = loader.load(model)
+    graph = loader.load(model, output)
     samples, _ = data.load(graph)
     require(sample < len(samples), f"there is no sample {sample}: there are {len(samples)}")
     chosen = samples.take([sample])

@@ -85,15 +85,19 @@ class Loader:
     signature: str | None
     shapes: Sequence[tuple[str, tuple[int | str, ...]]]
 
-    def load(self, path: Path) -> Graph:
-        return load(path, self.signature, dict(self.shapes) or None)
+    def load(self, path: Path, *outputs: Path | None) -> Graph:
+        """None of the command's `outputs` may be a file that holds the model's weights."""
+        graph = load(path, self.signature, dict(self.shapes) or None)
+        check_outputs(outputs, graph.metadata.get("data_files", ()))
+        return graph
 
-    def load_pair(self, first: Path, second: Path) -> tuple[Graph, Graph]:
+    def load_pair(self, first: Path, second: Path, *outputs: Path | None) -> tuple[Graph, Graph]:
         """Of two formats, each takes the option that is meant for it."""
         if format_of(first) == format_of(second):
-            return self.load(first), self.load(second)
+            return self.load(first, *outputs), self.load(second, *outputs)
         loaders = {"onnx": replace(self, signature=None), "tflite": replace(self, shapes=())}
-        return loaders[format_of(first)].load(first), loaders[format_of(second)].load(second)
+        a, b = (loaders[format_of(path)].load(path, *outputs) for path in (first, second))
+        return a, b
 
 
 def _input_shape(text: str) -> tuple[str, tuple[int | str, ...]]:

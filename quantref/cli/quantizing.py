@@ -39,7 +39,7 @@ def calibrate(
     from quantref import quantization
 
     options.check_outputs([output], [model, *data.sources])
-    graph = loader.load(model)
+    graph = loader.load(model, output)
     samples, _ = data.load(graph)
     with progress_bar() as progress:
         statistics = quantization.calibrate(
@@ -113,7 +113,7 @@ def quantize(
     options.check_outputs([output], [model, validation, *statistics, *data.sources])
     keywords = {name: choice for name, choice in choices.items() if choice is not None}
     keywords |= {"target": format_of(output), "overrides": dict(overrides), **engine.keywords()}
-    graph = loader.load(model)
+    graph = loader.load(model, output)
     if validation is not None:
         held_out = replace(data, path=validation, limit=None)
         keywords["validation"], keywords["labels"] = held_out.load(graph)

@@ -62,7 +62,7 @@ def run(
 ) -> None:
     """Run a model on samples: print, save or score its outputs."""
     options.check_outputs([output], [model, *data.sources])
-    graph = loader.load(model)
+    graph = loader.load(model, output)
     samples, labels = data.load(graph)
     scorer = None if labels is None else Scorer(scored_output(graph, data.scores), labels)
     if trace:

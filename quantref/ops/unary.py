@@ -108,7 +108,8 @@ class Cast(Unary):
 
     def compute(self, x: np.ndarray) -> np.ndarray:
         if is_float(x.dtype) and np.dtype(self.dtype).kind in "iu" and self.dtype != "uint64":
-            x = x.astype(np.int64)  # a direct cast of a float that does not fit is undefined
+            # Processors differ on a float that does not fit. This is x86's answer.
+            x = np.where(np.abs(x) < 2.0**63, x, -(2.0**63)).astype(np.int64)
         return x.astype(self.dtype)
 
 

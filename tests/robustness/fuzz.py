@@ -156,8 +156,6 @@ def run_case(number, folder):
     random = Random(number)
     [kind] = random.choices(list(KINDS), list(KINDS.values()))
     signal.setitimer(signal.ITIMER_PROF, SECONDS)
-    # A kernel that never returns would never let the signal's handler run.
-    faulthandler.dump_traceback_later(60 * SECONDS, exit=True)
     try:
         outcome = kind(random, folder)
     except qr.QuantrefError:
@@ -176,6 +174,9 @@ def fuzz(numbers, seconds, folder):
         print(f"After a crash, {latest.name} names the case.", flush=True)
         for number in numbers:
             os.pwrite(latest.fileno(), b"%-20d" % number, 0)
+            if outcomes.total() % 200 == 0:
+                # A kernel that never returns would never let the signal's handler run.
+                faulthandler.dump_traceback_later(60 * SECONDS, exit=True)
             kind, outcome = run_case(number, folder)
             if isinstance(outcome, BaseException):
                 frames = traceback.extract_tb(outcome.__traceback__)

@@ -45,7 +45,7 @@ def test_nothing_is_unpickled(tmp_path, name, read):
     else:
         with zipfile.ZipFile(tmp_path / name, "w") as archive:
             archive.writestr("header.npy", file.getvalue())
-    with pytest.raises(qr.QuantrefError, match="pickled|none of the tensors|a folder or"):
+    with pytest.raises(qr.QuantrefError, match=r"pickled|none of the tensors"):
         read(tmp_path / name)
     assert not (tmp_path / "sprung").exists()
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
 from onnx import AttributeProto, FunctionProto, NodeProto, OperatorSetIdProto, TypeProto, defs
 from onnx import helper as onnx_helper
@@ -13,7 +12,7 @@ from onnx import helper as onnx_helper
 from quantref.errors import QuantrefError, require
 from quantref.formats.onnx.limits import MAX_NESTING, MAX_NODES
 from quantref.formats.onnx.node import READERS
-from quantref.formats.onnx.tensors import code_of, type_name
+from quantref.formats.onnx.tensors import Folder, code_of, type_name
 from quantref.graph import Value
 
 Opsets = Mapping[str, int]
@@ -46,7 +45,7 @@ class Library:
     """What all of a file's nodes can refer to: its local functions, and its folder."""
 
     functions: Mapping[tuple[str, str, str], FunctionProto]
-    folder: Path
+    folder: Folder
 
     def function(self, node: NodeProto) -> FunctionProto | None:
         return self.functions.get((domain_of(node.domain), node.op_type, node.overload))

@@ -16,7 +16,7 @@ from quantref.formats.onnx.functions import Library, domain_of, opsets_of
 from quantref.formats.onnx.names import NAMELESS
 from quantref.formats.onnx.parsing import parse
 from quantref.formats.onnx.scope import Context, Scope
-from quantref.formats.onnx.tensors import dtype_of
+from quantref.formats.onnx.tensors import Folder, dtype_of
 from quantref.graph import Dim, Graph, Node, Value, symbol, variable
 from quantref.ops.codes import Reinterpret
 from quantref.ops.movement import Identity
@@ -40,7 +40,7 @@ def read(
     newest = defs.onnx_opset_version()
     require(opsets.get("", 0) <= newest, f"its opset is newer than {newest}: upgrade onnx")
     functions = {(domain_of(f.domain), f.name, f.overload): deepcopy(f) for f in model.functions}
-    library = Library(functions, Path(folder).absolute())
+    library = Library(functions, Folder(Path(folder).absolute()))
     missing = library.unsupported(model.graph.node, opsets)
     require(not missing, f"unsupported operators: {', '.join(missing)}")
     library.check_size(model.graph.node)
@@ -57,7 +57,7 @@ def read(
     outputs = [
         _output(value, info.name) for value, info in zip(results, model.graph.output, strict=True)
     ]
-    metadata = _metadata(model)
+    metadata = _metadata(model) | {"data_files": sorted(library.folder.files)}
     name = str(model.graph.name) or "main"
     graph = Graph(inputs, outputs, name=name, format="onnx", metadata=metadata)
     require(all(isinstance(name, str) for name in graph.values), "a name is not valid UTF-8")

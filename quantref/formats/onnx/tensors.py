@@ -1,5 +1,6 @@
 """ONNX's element types and stored tensors, as NumPy's."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,14 @@ _DTYPES = {
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 
+@dataclass(frozen=True)
+class Folder:
+    """Where a model's external data may lie, and the files that were read from there."""
+
+    path: Path
+    files: set[Path] = field(default_factory=set)
+
+
 def dtype_of(code: int) -> np.dtype:
     if code not in _DTYPES:
         known = code in TensorProto.DataType.values()
@@ -30,7 +39,7 @@ def code_of(dtype: np.dtype | str) -> int:
     return _CODES[np.dtype(dtype)]
 
 
-def array_of(tensor: TensorProto, folder: Path, stored: bytes | None = None) -> np.ndarray:
+def array_of(tensor: TensorProto, folder: Folder, stored: bytes | None = None) -> np.ndarray:
     """A stored tensor's values: in the message, in `stored`, or in a file in or below `folder`."""
     dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
     try:
@@ -55,14 +64,14 @@ def array_of(tensor: TensorProto, folder: Path, stored: bytes | None = None) -> 
     return array.view(np.uint8) != 0 if dtype == np.bool_ else array
 
 
-def _external_bytes(tensor: TensorProto, most: int, folder: Path) -> bytes:
+def _external_bytes(tensor: TensorProto, most: int, folder: Folder) -> bytes:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     where = f"'{tensor.name}' keeps its data in {location!r}"
     try:
         # Resolving follows links, so one that leads out of the folder is refused too.
-        path = (folder / location).resolve()
-        is_inside = path.is_relative_to(folder.resolve())
+        path = (folder.path / location).resolve()
+        is_inside = path.is_relative_to(folder.path.resolve())
         require(is_inside, f"{where}, outside the model's folder: copy it in if you trust it")
         require(path.is_file(), f"{where}: put that file beside the model")
         offset = int(entries.get("offset", 0))
@@ -70,6 +79,7 @@ def _external_bytes(tensor: TensorProto, most: int, folder: Path) -> bytes:
         length = int(entries.get("length", min(most, available)))
         require(offset >= 0 and 0 <= length <= available, f"{where}, which is too short")
         require(length <= most, f"{where}, with more bytes than its shape holds")
+        folder.files.add(path)
         with path.open("rb") as file:
             file.seek(offset)
             return file.read(length)

@@ -14,6 +14,8 @@ _FAR_BYTES = 192 << 10
 # Bytes a cycle: weights from the outer caches, and input that another core may have written.
 _WEIGHT_RATE = 32
 _INPUT_RATE = 8
+# Ctrl-C waits for the end of a band.
+_MOST_BAND_CYCLES = 2e8
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ def divide_work(
     units = ceil_div(out_height, unit_rows)
     count = max(1, round(out_height / _wanted_height(layer, method, image, weight_bytes)))
     multiplies = layer.pixels * weight_bytes / (8 * isa.lanes) / (4 if method.winograd else 1)
+    count = max(count, int(multiplies / images / _MOST_BAND_CYCLES))
 
     def cycles(splits: int) -> float:
         sharers = threads // splits
