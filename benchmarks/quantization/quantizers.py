@@ -87,13 +87,20 @@ def with_nncf(model, samples, output):
 
 
 def with_litert_quantizer(model, samples, output):
-    from ai_edge_litert.interpreter import Interpreter
+    from ai_edge_litert import schema_py_generated as schema
+    from ai_edge_litert.tools import flatbuffer_utils
     from litert_quantizer import quantizer, recipe
 
-    [(key, signature)] = Interpreter(model).get_signature_list().items()
-    feeds = [{signature["inputs"][0]: row[None].astype(np.float32)} for row in np.load(samples)]
-    tool = quantizer.Quantizer(model, recipe.static_wi8_ai8())
-    tool.quantize(tool.calibrate({key: feeds}, num_threads=1)).export_model(output, overwrite=True)
+    # The tool calibrates through a signature, which the file lacks.
+    signed = flatbuffer_utils.read_model(model)
+    [x], [y] = signed.subgraphs[0].inputs, signed.subgraphs[0].outputs
+    ends = [schema.TensorMapT("x", x)], [schema.TensorMapT("y", y)]
+    signed.signatureDefs = [schema.SignatureDefT(*ends, "main")]
+    data = flatbuffer_utils.convert_object_to_bytearray(signed)
+    feeds = [{"x": row[None].astype(np.float32)} for row in np.load(samples)]
+    tool = quantizer.Quantizer(bytearray(data), recipe.static_wi8_ai8())
+    ranges = tool.calibrate({"main": feeds}, num_threads=1)
+    tool.quantize(ranges).export_model(output, overwrite=True)
 
 
 STEPS = ("equalize", "consumer_ranges", "headroom", "compensate_rounding", "correct_bias")

@@ -98,6 +98,8 @@ def quantize_with_report(
         *_skipped_steps(options, prepared.graph, samples),
         *_placement_notes(blueprint, recipe),
     )
+    if prepared.is_batch_fixed:
+        notes += ("The batch size is fixed at 1, because TFLite cannot leave this model's free.",)
     if metric is None:
         report = Report(recipe.quantize(blueprint), notes=notes)
     else:

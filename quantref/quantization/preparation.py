@@ -9,6 +9,7 @@ from quantref.analysis.workers import Workers
 from quantref.arithmetic import dequantize, get_arithmetic
 from quantref.arithmetic.dtypes import is_float
 from quantref.errors import QuantrefError, require
+from quantref.formats.models import codec
 from quantref.formats.samples import Feeds, SampleSource, feeds_for
 from quantref.graph import Graph, Node, Value, apply, constant, make_node
 from quantref.ops.activation import LINEAR
@@ -17,7 +18,7 @@ from quantref.ops.codes import DynamicQuantize
 from quantref.ops.movement import Transpose, View
 from quantref.ops.products import Product
 from quantref.ops.unary import HardSigmoid, Silu
-from quantref.passes import optimize
+from quantref.passes import optimize, specialize
 from quantref.passes.engine import Match, rewrite, rule, transform
 from quantref.quantization.dataset import as_examples
 from quantref.quantization.equalization import UNIT
@@ -36,6 +37,7 @@ class Prepared:
     graph: Graph
     target: Target
     moved: frozenset[str]
+    is_batch_fixed: bool = False
 
     def feeds(self, samples: SampleSource, workers: Workers) -> Iterator[Feeds]:
         """Samples suit the user's own model, so an ambiguous shape means what it means there."""
@@ -51,7 +53,36 @@ def prepare(source: Graph, target_name: str | None) -> Prepared:
     require(isinstance(source, Graph), "the quantizer takes a graph: use qr.load(path)")
     target_name = target_name or source.format or TFLITE.name
     require(target_name in TARGETS, f"target must be one of: {', '.join(TARGETS)}")
-    target = TARGETS[target_name]
+    prepared = _prepare(source, TARGETS[target_name])
+    if (source.format or TFLITE.name) == target_name or not (refusal := _refusal(prepared)):
+        return prepared
+    # A free batch size is the usual reason, and a TFLite model seldom needs one.
+    if target_name == TFLITE.name and all(map(_is_only_batch_free, source.inputs)):
+        shapes = [v.type.with_shape((1, *v.type.shape[1:])).dims for v in source.inputs]
+        single = specialize(source, shapes, get_arithmetic(None, source.format))
+        prepared = replace(_prepare(single, TFLITE), is_batch_fixed=True)
+        refusal = _refusal(prepared)
+    if refusal and not all(value.type.is_static for value in prepared.source.inputs):
+        refusal += ". Fixed input shapes may help: use --shape, or qr.load(path, shapes=...)"
+    require(not refusal, refusal)
+    return prepared
+
+
+def _is_only_batch_free(value: Value) -> bool:
+    is_free = [not isinstance(dim, int) for dim in value.type.shape]
+    return len(is_free) > 1 and is_free[0] and not any(is_free[1:])
+
+
+def _refusal(prepared: Prepared) -> str:
+    """Why the target's format cannot hold the graph. It is best known before any work starts."""
+    try:
+        codec(prepared.target.name).write(prepared.graph)
+    except QuantrefError as error:
+        return str(error)
+    return ""
+
+
+def _prepare(source: Graph, target: Target) -> Prepared:
     arithmetic = get_arithmetic(None, target.name)
     graph = optimize(transform(source, _with_float_constants), arithmetic)
     _require_float32(graph)

@@ -22,7 +22,8 @@ from tests.support.float_models import (
     run_file,
     weights,
 )
-from tests.support.ort_models import needs_saturation, session
+from tests.support.onnx_text import parse
+from tests.support.ort_models import load, needs_saturation, session
 from tests.support.runtimes import LiteRT, run_litert, run_micro
 from tests.support.shared import shared_path
 
@@ -169,6 +170,31 @@ def test_an_onnx_model_becomes_a_channels_last_tflite_file():
     assert small.inputs[0].type.shape[1:] == (8, 8, 1)
     assert "Transpose" not in {node.op.name for node in small.nodes}
     assert decibels(digits.float_graph(), small, np.load(digits.TEST)[:20]) > 30
+
+
+def with_class_token(length):
+    text = f"""main (float[batch, {length}, 4] x) => (float[batch, ?, 3] y) {{
+        size = Shape <end = 1> (x)
+        shape = Concat <axis = 0> (size, ones)
+        tokens = Expand(token, shape)
+        ranks = Cast <to = 1> (size)
+        joined = Concat <axis = 1> (tokens, x)
+        scaled = Div(joined, ranks)
+        y = MatMul(scaled, w)
+    }}"""
+    return load(parse(text, ones=np.int64([1, 1]), token=normal(1, 1, 4), w=weights(4, 3)))
+
+
+def test_a_free_batch_that_tflite_cannot_hold_becomes_one():
+    graph, samples = with_class_token(5), normal(30, 5, 4)
+    report = qr.quantize_with_report(graph, samples, target="tflite")
+    assert "batch size is fixed at 1" in str(report)
+    assert decibels(graph, report.graph, samples[:5]) > 30
+
+
+def test_what_the_target_cannot_hold_is_refused_before_a_sample_is_read():
+    with pytest.raises(qr.QuantrefError, match=r"cannot write this graph as \.tflite.*--shape"):
+        qr.quantize_model(with_class_token("length"), map(pytest.fail, ["read"]), target="tflite")
 
 
 def test_the_cifar_resnet_beats_its_published_twin():
