@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from quantref.analysis.statistics import TensorStatistics
 from quantref.graph import Graph, Node, Value
+from quantref.ops.binary import Add, Multiply
 from quantref.ops.movement import Concatenate
 from quantref.ops.products import Dense, MatMul
-from quantref.ops.unary import HardSwish, Silu
+from quantref.ops.reductions import Mean
+from quantref.ops.unary import HardSwish, Rsqrt, Silu
 from quantref.quantization.layers import is_embedding, is_layer, is_real, values_before_layers
 from quantref.quantization.options import FLOAT
 from quantref.quantization.targets import Target
@@ -39,7 +41,11 @@ def place(
     tensors: Mapping[str, TensorStatistics],
 ) -> Placement:
     """`chosen` holds precisions other than the default, by the name of a node's first output."""
-    precisions = {node: chosen.get(node.output.name, default) for node in graph.nodes}
+    wide = _variance_nodes(graph) if target.full_integer and default == "int8" else set()
+    precisions = {
+        node: chosen.get(node.output.name, "int16" if node in wide else default)
+        for node in graph.nodes
+    }
     stored = frozenset(
         node
         for node in graph.nodes
@@ -57,6 +63,18 @@ def place(
     able = {node: precision for node, precision in able.items() if node not in lopsided}
     reads, writes = (able, able) if target.full_integer else _between_layers(graph, able, anchors)
     return Placement(reads, writes, stored, lopsided)
+
+
+def _variance_nodes(graph: Graph) -> set[Node]:
+    """A normalization's nodes from the squares to their inverse root: squares need 16 bits."""
+    found: set[Node] = set()
+    for root in (node for node in graph.nodes if isinstance(node.op, Rsqrt)):
+        chain = [root]
+        while (source := chain[-1].inputs[0].producer) and isinstance(source.op, Add | Mean):
+            chain.append(source)
+        if source and isinstance(source.op, Multiply) and len(set(source.inputs)) == 1:
+            found.update(chain, [source])
+    return found
 
 
 def _has_constant_matrix(node: Node) -> bool:

@@ -13,10 +13,11 @@ from quantref.formats.models import codec
 from quantref.formats.samples import Feeds, SampleSource, feeds_for
 from quantref.graph import Graph, Node, Value, apply, constant, make_node
 from quantref.ops.activation import LINEAR
-from quantref.ops.binary import Add, Divide, Multiply
+from quantref.ops.binary import Add, Divide, Multiply, SquaredDifference, Subtract
 from quantref.ops.codes import DynamicQuantize
 from quantref.ops.movement import Transpose, View
 from quantref.ops.products import Product
+from quantref.ops.reductions import Mean
 from quantref.ops.unary import HardSigmoid, Silu
 from quantref.passes import optimize, specialize
 from quantref.passes.engine import Match, rewrite, rule, transform
@@ -94,7 +95,7 @@ def _prepare(source: Graph, target: Target) -> Prepared:
     if target is TFLITE:
         from quantref.formats.tflite import legalize
 
-        graph = legalize(graph, keep=(Silu,))
+        graph = rewrite(legalize(graph, keep=(Silu,)), [_square_by_multiplying])
     return Prepared(source, graph.replace(format=target.name), target, frozenset(moved))
 
 
@@ -150,6 +151,13 @@ def _on_inputs(graph: Graph, moved: Mapping[str, Value]) -> Graph:
         rebuilt = node.with_inputs([restored.get(value, value) for value in node.inputs])
         restored.update(zip(node.outputs, rebuilt.outputs, strict=True))
     return graph.replace(inputs=inputs, outputs=[restored.get(v, v) for v in graph.outputs])
+
+
+@rule(Match(Mean, Match(SquaredDifference)))
+def _square_by_multiplying(mean: Node, squares: Node) -> Value:
+    """A variance needs 16 bits, which TFLite's SQUARED_DIFFERENCE does not have."""
+    difference = apply(Subtract(), *squares.inputs)
+    return apply(mean.op, apply(Multiply(), difference, difference))
 
 
 @rule(Match(Divide))

@@ -172,6 +172,18 @@ def test_an_onnx_model_becomes_a_channels_last_tflite_file():
     assert decibels(digits.float_graph(), small, np.load(digits.TEST)[:20]) > 30
 
 
+def test_a_layer_norm_in_tflite_survives_tokens_of_unlike_size():
+    x = ops.variable("x", (1, 4, 32))
+    graph = graph_of([x], ops.dense(ops.layer_norm(x, 1 + normal(32) / 4), weights(8, 32)))
+    samples = normal(40, 4, 32) * np.float32([[1], [2], [4], [8]])
+    small = quantized(graph, samples, "tflite", io="int8")
+    assert {value.type.dtype.name for value in small.activations} == {"int8", "int16"}
+    assert decibels(graph, small, samples[:8]) > 22
+    [feeds] = qr.feeds_for(small, samples[:1])
+    micro = qr.Interpreter(small, arithmetic="tflite-micro")
+    np.testing.assert_equal(run_micro(small, feeds), micro.run(feeds))
+
+
 def with_class_token(length):
     text = f"""main (float[batch, {length}, 4] x) => (float[batch, ?, 3] y) {{
         size = Shape <end = 1> (x)
