@@ -38,11 +38,11 @@ def _upright(layer: Layer) -> Layer:
     vertical, horizontal = window.pads(height, width)
     if vertical != (0, 0) or layer.is_depthwise:
         return layer
-    steps = ((each[1], 1) for each in (window.kernel, window.strides, window.dilations))
+    kernel, stride, dilation = window.kernel[1], window.strides[1], window.dilations[1]
     return replace(
         layer,
         shape=(images, width, 1, channels),
-        window=Window(*steps, padding=(horizontal, vertical)),
+        window=Window((kernel, 1), (stride, 1), (dilation, 1), (horizontal, vertical)),
         as_filters=lambda w: layer.as_filters(w).swapaxes(1, 2),
         filters_key=(layer.filters_key, "upright"),
     )
@@ -55,17 +55,16 @@ def _settle_dead_channels(layer: Layer) -> Layer:
     output stage on the whole layer.
     """
     finish, w = layer.finish, layer.w.data
-    if not isinstance(finish, OutputStage) or not isinstance(
-        rescale := finish.rescale, FixedRescale
-    ):
+    if not (isinstance(finish, OutputStage) and isinstance(finish.rescale, FixedRescale)):
         return layer
+    rescale = finish.rescale
     is_plain = finish.accumulator_bits == 32 and finish.negative_rescale is None
     in_bytes = is_byte(layer.x.type.dtype) and is_byte(layer.y.type.dtype)
     if w is None or not (is_plain and in_bytes) or rescale.shift.max() <= _TINY_SHIFT:
         return layer
     bias = np.zeros(layer.outputs, np.int64)
     if layer.bias is not None:
-        bias += layer.bias.data
+        bias += np.asarray(layer.bias.data)
     reach = 255 * np.abs(layer.filters(w)).sum(axis=(1, 2, 3), dtype=np.int64)
     code = finish.finish(bias - reach)
     is_dead = (code == finish.finish(bias + reach)) & (np.abs(bias) + reach < 2**31)
