@@ -93,6 +93,18 @@ def damaged_value(random, value):
     return random.choice(["", "x0", "\n\x1b", value]) if isinstance(value, str) else value
 
 
+def resizer(random, shapes):
+    """Changes one length wherever it occurs. Shapes then often still agree, and reach a kernel."""
+    old = random.choice([length for shape in shapes for length in shape] or [1])
+    new = random.choice([0, 1, 1, 2, 3, 7, 15, 16, 17, 31, 33, 65, 130])
+
+    def resized(shape):
+        changed = [new if length == old else length for length in shape]
+        return changed if math.prod(changed) < 100_000 else list(shape)
+
+    return resized
+
+
 _decoded = cache(decode)
 
 
@@ -101,7 +113,11 @@ def damaged_tflite(random, data):
     model = copy.copy(_decoded(data))
     graph = copy.copy(model.subgraphs[0])
     model.subgraphs = [graph]
-    for _ in range(random.choice([1, 1, 1, 2, 3])):
+    is_resized = random.random() < 0.3
+    if is_resized:
+        resized = resizer(random, [tensor.shape for tensor in graph.tensors])
+        graph.tensors = [_with_shape(tensor, resized(tensor.shape)) for tensor in graph.tensors]
+    for _ in range(random.choice([1, 1, 1, 2, 3]) - is_resized):
         part = random.choices(["tensors", "operations", "inputs", "outputs"], [20, 12, 1, 1])[0]
         change = {"tensors": _tensor, "operations": _operation}.get(part, number)
         items = list(getattr(graph, part))
@@ -115,6 +131,16 @@ def damaged_tflite(random, data):
         return encode(model)
     except Exception:
         return None
+
+
+def _with_shape(tensor, shape):
+    changes = {"shape": shape}
+    if tensor.data is not None:
+        changes["data"] = np.resize(tensor.data, 8 * math.prod(shape))
+    if tensor.scale is not None and tensor.scale.size > 1:
+        for name in ("scale", "zero_point"):
+            changes[name] = np.resize(getattr(tensor, name), shape[tensor.quantized_dimension])
+    return tensor if shape == tensor.shape else dataclasses.replace(tensor, **changes)
 
 
 def _tensor(random, tensor):
@@ -149,8 +175,11 @@ def damaged_onnx(random, data):
     model = onnx.ModelProto.FromString(data)
     nodes = model.graph.node
     names = ["", *(name for node in nodes for name in (*node.input, *node.output))]
+    is_resized = random.random() < 0.3
     try:
-        for _ in range(random.choice([1, 1, 1, 2, 3])):
+        if is_resized:
+            _resize(random, model.graph)
+        for _ in range(random.choice([1, 1, 1, 2, 3]) - is_resized):
             parts = [nodes, nodes, model.graph.input, *[model.graph.initializer] * 2]
             parts.append([attribute for node in nodes for attribute in node.attribute])
             part = random.choice([each for each in parts if each])
@@ -158,6 +187,18 @@ def damaged_onnx(random, data):
     except (ValueError, TypeError, IndexError, KeyError, onnx.defs.SchemaError):
         return None
     return model.SerializeToString()
+
+
+def _resize(random, graph):
+    inputs = [info.type.tensor_type.shape.dim for info in graph.input]
+    resized = resizer(random, [[dim.dim_value for dim in dims] for dims in inputs])
+    for dims in inputs:
+        for dim, length in zip(dims, resized([dim.dim_value for dim in dims]), strict=True):
+            if dim.HasField("dim_value"):
+                dim.dim_value = length
+    for tensor in graph.initializer:
+        array = np.resize(onnx.numpy_helper.to_array(tensor), resized(tensor.dims))
+        tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
 
 
 def _message(random, message, names):
