@@ -70,6 +70,7 @@ class QuantParams:
         with np.errstate(over="ignore"):
             scales = scales.astype(np.float32)
         zero_points = _numbers(zero_point, "zero points")
+        require(scales.size and zero_points.size, "there must be a scale and a zero point")
         count = max(scales.size, zero_points.size)
         require(
             {scales.size, zero_points.size} <= {1, count},

@@ -50,3 +50,23 @@ def test_softmax_of_many_equal_logits(backend, arithmetic, length, dtypes):
     result = evaluate(ops.softmax(x, quant=output), feeds, backend, arithmetic=arithmetic)
     # The nearest code, or either one at a tie.
     assert np.abs(qr.dequantize(result, output) - 1 / length).max() <= output.scale / 2
+
+
+@each_backend
+@pytest.mark.parametrize("bias", [2**40, 2**50, 2**62])
+def test_a_64_bit_sum_saturates_however_large(backend, bias):
+    unit = QuantParams(1, 0, "int16")
+    x = ops.variable("x", (1, 4), quant=unit)
+    w = ops.constant(np.ones((2, 4), "int8"), QuantParams(0.7))
+    biases = ops.constant(np.int64([bias, -bias]), QuantParams(0.7, 0, "int64"))
+    y = ops.dense(x, w, biases, quant=unit)
+    assert evaluate(y, {x: np.ones((1, 4), "int16")}, backend).tolist() == [[32767, -32768]]
+
+
+@each_backend
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
+def test_a_cast_of_what_no_integer_holds(backend, dtype):
+    x = ops.variable("x", (5,))
+    feeds = {x: np.float32([np.nan, np.inf, -np.inf, 1e30, 2.0**63])}
+    expected = -(2**63) if dtype == "int64" else 0
+    assert evaluate(ops.cast(x, dtype), feeds, backend).tolist() == [expected] * 5

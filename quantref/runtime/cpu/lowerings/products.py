@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from quantref.arithmetic.dtypes import is_byte
-from quantref.graph import constant
+from quantref.arithmetic import FixedRescale
+from quantref.arithmetic.dtypes import integer_range, is_byte
+from quantref.graph import Node, constant
 from quantref.ops.activation import LINEAR
 from quantref.ops.formulas import OutputStage, Real
 from quantref.ops.formulas.base import is_quantized
@@ -61,6 +62,8 @@ def _has_kernel(step: Step) -> bool:
     if isinstance(step.numbers, OutputStage):
         if step.numbers.saturate_pairs and w.params.zero_point.any():
             return False
+        if _may_pass_64_bits(node, step.numbers):
+            return False
         has_output = y.dtype in (np.int8, np.uint8, np.int16, np.uint16, np.int32)
         return has_output and (is_byte(x.dtype) or x.dtype == np.int16) and w.dtype.itemsize == 1
     if is_quantized(node):
@@ -69,6 +72,22 @@ def _has_kernel(step: Step) -> bool:
         is_plain = getattr(node.op, "activation", None) == LINEAR
         return is_plain and all(kind.dtype == np.int32 for kind in (y, *bias))
     return all(kind.dtype == np.float32 for kind in (x, w, y, *bias))
+
+
+def _may_pass_64_bits(node: Node, stage: OutputStage) -> bool:
+    """Whether a wide sum times its multiplier can overflow the kernel, as no definition does."""
+    rescales = (stage.rescale, stage.negative_rescale)
+    multipliers = [np.abs(r.multiplier).max() for r in rescales if isinstance(r, FixedRescale)]
+    if stage.accumulator_bits <= 32 or not multipliers:
+        return False
+    assert isinstance(node.op, Product)
+    x, w, *bias = node.inputs
+    depth = w.type.size / w.type.dims[node.op.channel_axis(w.type)]
+    largest = depth * 256.0 ** (x.type.dtype.itemsize + w.type.dtype.itemsize)
+    for value in bias:
+        codes = integer_range(value.type.dtype) if value.data is None else value.data
+        largest += np.abs(np.asarray(codes, np.float64)).max()
+    return min(largest, 2.0 ** (stage.accumulator_bits - 1)) * max(multipliers) > 2**62
 
 
 def _convolution(builder: Builder, layer: Layer) -> bool:
