@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import reprlib
+from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -23,14 +25,20 @@ def _code_dtype(dtype: DTypeLike) -> np.dtype:
 
 
 def _numbers(values: ArrayLike, what: str, dtype: DTypeLike = np.float64) -> np.ndarray:
-    try:
-        return np.asarray(values, dtype)
-    except (TypeError, ValueError):
-        raise QuantrefError(f"{what} must be numbers, not {reprlib.repr(values)}") from None
+    # NumPy would read None as NaN, and drop an imaginary part.
+    with suppress(TypeError, ValueError):
+        if values is not None and not np.iscomplexobj(values):
+            return np.asarray(values, dtype)
+    raise QuantrefError(f"{what} must be numbers, not {reprlib.repr(values)}")
 
 
-def _frozen(values: np.ndarray, dtype: DTypeLike, count: int) -> np.ndarray:
-    """A read-only scalar, or vector of `count`."""
+def _require_params(params: object) -> None:
+    if not isinstance(params, QuantParams):
+        raise QuantrefError(f"params must be QuantParams, not {reprlib.repr(params)}")
+
+
+def _read_only(values: np.ndarray, dtype: DTypeLike, count: int) -> np.ndarray:
+    """A scalar, or vector of `count`."""
     array = np.empty(() if count == 1 else count, dtype)
     array.reshape(-1)[:] = values.ravel()
     array.flags.writeable = False
@@ -49,6 +57,7 @@ def _non_zero_rule(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.nd
     return scale, np.select([low > -1e-6, high <= 1e-6], [0, 255], straddling)
 
 
+@dataclass(frozen=True, init=False, eq=False, repr=False, slots=True)
 class QuantParams:
     """`real = scale * (code - zero_point)`, for a whole tensor or for each index along `axis`.
 
@@ -56,7 +65,10 @@ class QuantParams:
     `axis` is None, and vectors otherwise.
     """
 
-    __slots__ = ("axis", "dtype", "scale", "zero_point")
+    scale: np.ndarray
+    zero_point: np.ndarray
+    dtype: np.dtype
+    axis: int | None
 
     def __init__(
         self,
@@ -65,7 +77,7 @@ class QuantParams:
         dtype: DTypeLike = "int8",
         axis: int | None = None,
     ) -> None:
-        self.dtype = _code_dtype(dtype)
+        object.__setattr__(self, "dtype", _code_dtype(dtype))
         scales = _numbers(scale, "scales")
         with np.errstate(over="ignore"):
             scales = scales.astype(np.float32)
@@ -87,9 +99,9 @@ class QuantParams:
         )
         if not is_code.all():
             raise QuantrefError(f"zero points must be whole numbers in {low}..{high} for {dtype}")
-        self.axis = None if count == 1 else axis
-        self.scale = _frozen(scales, np.float32, count)
-        self.zero_point = _frozen(zero_points, np.int64, count)
+        object.__setattr__(self, "axis", None if count == 1 else axis)
+        object.__setattr__(self, "scale", _read_only(scales, np.float32, count))
+        object.__setattr__(self, "zero_point", _read_only(zero_points, np.int64, count))
 
     @classmethod
     def from_range(
@@ -174,6 +186,7 @@ def quantize(
     values: ArrayLike, params: QuantParams, rounding: Quantizing | str = Quantizing.AWAY
 ) -> np.ndarray:
     """The nearest codes to `values`, saturated. NaN becomes the zero point."""
+    _require_params(params)
     # float32 is what runtimes use, but it cannot tell all 32-bit codes apart.
     precision = np.float32 if params.dtype.itemsize < 4 else np.float64
     require(rounding in tuple(Quantizing), f"rounding must be one of: {', '.join(Quantizing)}")
@@ -194,6 +207,7 @@ def round_steps(steps: np.ndarray, zero_point: ArrayLike, rounding: Quantizing |
 
 def dequantize(codes: ArrayLike, params: QuantParams) -> np.ndarray:
     """The float32 values that `codes` stand for."""
+    _require_params(params)
     stored = np.asarray(codes)
     if stored.size and not is_integer(stored.dtype):
         raise QuantrefError(f"codes must be integers, not {stored.dtype}")

@@ -68,9 +68,10 @@ def _lineage(key: str) -> list[str]:
     return names
 
 
-def _require_width(name: str, bits: object, widest: int) -> None:
-    is_valid = isinstance(bits, int) and 2 <= bits <= widest
+def _width(name: str, bits: Any, widest: int) -> int:
+    is_valid = isinstance(bits, int | np.integer) and 2 <= bits <= widest
     require(is_valid, f"{name} must be a whole number from 2 to {widest}, not {bits!r}")
+    return int(bits)
 
 
 @dataclass(frozen=True)
@@ -101,9 +102,11 @@ class Rule:
             value = getattr(self, name)
             require(value in tuple(choices), f"{name} {value!r} is none of: {', '.join(choices)}")
             object.__setattr__(self, name, choices(value))
-        _require_width("multiplier_bits", self.multiplier_bits, 32)
+        widest = {"multiplier_bits": 32}
         if self.accumulator_bits is not None:
-            _require_width("accumulator_bits", self.accumulator_bits, 64)
+            widest["accumulator_bits"] = 64
+        for name, limit in widest.items():
+            object.__setattr__(self, name, _width(name, getattr(self, name), limit))
         for name in ("verified", "saturate", "saturate_pairs"):
             require(isinstance(getattr(self, name), bool), f"{name} must be True or False")
 
@@ -131,6 +134,11 @@ class Arithmetic:
     def __post_init__(self) -> None:
         for key, rule in {**self.rules, "default": self.default}.items():
             require(isinstance(rule, Rule), f"the entry for {key!r} is {rule!r}, not a Rule")
+
+    @property
+    def operators(self) -> set[str]:
+        """The operators that it has a rule for, in any of their forms."""
+        return {_lineage(key)[-1] for key in self.rules}
 
     def key(self, names: Iterable[str], *dtypes: np.dtype) -> str | None:
         """The longest matching key, for the first of `names` that has any."""

@@ -41,6 +41,7 @@ def load(
     file_format = format_of(path)
     require(signature is None or file_format == "tflite", f"{path}: ONNX files have no signatures")
     require(shapes is None or file_format == "onnx", f"{path}: only ONNX files take shapes")
+    require(isinstance(shapes, Mapping | None), "shapes must be a dict from input name to shape")
     options = {"shapes": shapes} if file_format == "onnx" else {"signature": signature}
     try:
         _check_size(path)
@@ -70,6 +71,7 @@ def _check_size(path: PathLike) -> None:
 
 def save(graph: Graph, path: PathLike) -> None:
     """Write a graph as a .tflite or .onnx file. A failure leaves any old file whole."""
+    require(isinstance(graph, Graph), f"save takes a graph and then a path, not {graph!r:.80}")
     data = codec(format_of(path)).write(graph)
     with atomic_writer(path) as file:
         file.write(data)

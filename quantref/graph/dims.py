@@ -109,6 +109,8 @@ def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Dim:
 
 def as_shape(dims: Iterable[Dim | str | None]) -> Shape:
     """A shape from integers, names and None, which stands for an unknown dimension."""
+    if isinstance(dims, str) or not hasattr(dims, "__iter__"):
+        raise QuantrefError(f"a shape is a sequence of dimensions, not {dims!r}")
     return tuple([dim if type(dim) is int else _as_dim(dim) for dim in dims])
 
 

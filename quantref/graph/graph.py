@@ -69,9 +69,9 @@ class Graph:
         """A graph with these constructor arguments changed. Inner values may become inputs."""
         return Graph(**(self._arguments() | changes))
 
-    def with_outputs(self, names: Iterable[str]) -> Graph:
+    def with_outputs(self, names: str | Iterable[str]) -> Graph:
         """This graph cut at, or extended to, the named tensors."""
-        names = list(names)
+        names = [names] if isinstance(names, str) else list(names)
         missing = [name for name in names if name not in self.values]
         require(not missing, f"the graph has no tensor named {', '.join(map(repr, missing))}")
         return self.replace(outputs=[self.values[name] for name in names])

@@ -81,7 +81,9 @@ def kind_of(tensor: TensorType) -> Kind:
 def _plain_kind(dtype: np.dtype) -> Kind:
     if is_float(dtype):
         return Kind.FLOAT
-    return Kind.INTEGER if is_integer(dtype) else Kind.BOOL if dtype == np.bool_ else Kind(0)
+    if is_integer(dtype):
+        return Kind.INTEGER
+    return Kind.BOOL if dtype == np.bool_ else Kind(0)
 
 
 def describe_kinds(kinds: Kind) -> str:

@@ -9,10 +9,15 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
-from quantref.graph import variable
 from quantref.ops.activation import Activation
 from quantref.ops.bitserial import pack_bit_planes
-from quantref.ops.builders.generic import builder_name, constant, implied_builder, parameter
+from quantref.ops.builders.generic import (
+    builder_name,
+    constant,
+    implied_builder,
+    parameter,
+    variable,
+)
 from quantref.ops.builders.images import (
     average_pool2d,
     batch_to_space,

@@ -38,8 +38,9 @@ class Activation:
         return Activation(low, high, self.slope)
 
     def __repr__(self) -> str:
-        if self in _NAMES:
-            return _NAMES[self]
+        for name, activation in NAMED_ACTIVATIONS.items():
+            if self == activation:
+                return name
         if self == Activation(slope=self.slope):
             return f"leaky_relu({self.slope:g})"
         if self.slope != 1:
@@ -52,4 +53,4 @@ RELU = Activation(0.0)
 RELU1 = Activation(-1.0, 1.0)
 RELU6 = Activation(0.0, 6.0)
 
-_NAMES = {LINEAR: "linear", RELU: "relu", RELU1: "relu1", RELU6: "relu6"}
+NAMED_ACTIVATIONS = {"linear": LINEAR, "relu": RELU, "relu1": RELU1, "relu6": RELU6}

@@ -7,11 +7,12 @@ from itertools import zip_longest
 
 import numpy as np
 
-from quantref.arithmetic import Arithmetic, Rule
-from quantref.errors import QuantrefError
+from quantref.arithmetic import PRESETS, Arithmetic, Rule
+from quantref.errors import QuantrefError, require
 from quantref.graph import Node
 from quantref.ops.activation import RELU6
 from quantref.ops.binary import Add, Multiply
+from quantref.ops.declaration import declared_operators
 from quantref.ops.formulas import Numbers, numbers_for
 from quantref.ops.products import Conv2D, MatMul
 from quantref.ops.unary import Activate
@@ -38,6 +39,17 @@ class Step:
         return tuple(
             np.asarray(result, value.type.dtype)
             for result, value in zip(results, self.node.outputs, strict=True)
+        )
+
+
+def check_arithmetic(arithmetic: Arithmetic) -> None:
+    """Refuse a user's rule for a misspelt operator, which no node would ever compute by."""
+    if arithmetic not in PRESETS.values():
+        unknown = sorted(arithmetic.operators - declared_operators().keys())
+        require(
+            not unknown,
+            f"{arithmetic.name} has rules for {unknown}, but no operator is called that: "
+            "use the names that a printed graph shows, such as Conv2D",
         )
 
 

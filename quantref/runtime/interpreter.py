@@ -14,7 +14,7 @@ from quantref.errors import out_of_memory, require
 from quantref.formats.samples import Repeated, Samples, feeds_for
 from quantref.formats.samples.sources import open_source
 from quantref.graph import Graph, Node
-from quantref.ops.step import Step, prepare
+from quantref.ops.step import Step, check_arithmetic, prepare
 from quantref.passes import optimize_to_run, specialize
 from quantref.passes.qdq import fold_quantization
 from quantref.runtime.backend import Arrays, Backend, Plan, open_backend
@@ -61,6 +61,7 @@ class Interpreter:
         )
         self.graph = graph
         self.arithmetic = get_arithmetic(arithmetic, graph.format)
+        check_arithmetic(self.arithmetic)
         self.threads = int(threads or default_threads())
         self.backend = open_backend(backend, self.threads, device)
         self._arguments = (graph, backend, self.arithmetic, threads, device)

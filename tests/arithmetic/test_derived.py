@@ -122,3 +122,10 @@ def test_a_wrong_formula_names_the_node(formula, message):
     case = draw_case("Dense:int8,int8,int32,int8", 0)
     with pytest.raises(qr.QuantrefError, match=f"Dense.*{message}"):
         case.evaluate(MICRO.derive("npu", "Dense", formula=formula))
+
+
+def test_a_formula_for_a_misspelt_operator_is_refused():
+    graph = draw_case("Dense:int8,int8,int32,int8", 0).graph
+    qr.Interpreter(graph, arithmetic=MICRO.derive("npu", "DepthwiseConv2D", formula="product"))
+    with pytest.raises(qr.QuantrefError, match=r"rules for \['dense'\]"):
+        qr.Interpreter(graph, arithmetic=MICRO.derive("npu", "dense", formula="product"))

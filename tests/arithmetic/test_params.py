@@ -120,9 +120,17 @@ def test_parameters_are_values():
         (lambda: quantize(np.ones(3), QuantParams([1, 2], axis=0)), "2 scales"),
         (lambda: quantize(1, QuantParams(1), "nearest"), "shifted-even"),
         (lambda: quantize(["one"], QuantParams(1)), "numbers"),
+        (lambda: quantize(None, QuantParams(1)), "numbers"),
+        (lambda: quantize(np.array([1j]), QuantParams(1)), "numbers"),
+        (lambda: quantize([1], (0.1, 0)), "must be QuantParams"),
         (lambda: dequantize([0.5], QuantParams(1)), "integers"),
     ],
 )
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(QuantrefError, match=message):
         call()
+
+
+def test_parameters_cannot_change_under_the_graphs_that_share_them():
+    with pytest.raises(AttributeError):
+        QuantParams(1).scale = 2

@@ -76,6 +76,33 @@ def test_spellings_of_padding(padding, size):
     assert ops.conv2d(IMAGE, np.ones((4, 3, 3, 3)), padding=padding).type.shape[1:3] == size
 
 
+@pytest.mark.parametrize("activation", [None, "none", "linear", "NONE"])
+def test_spellings_of_no_activation(activation):
+    assert ops.add(X, X, activation=activation).producer.op == ops.add(X, X).producer.op
+
+
+def test_concatenate_takes_every_part_of_a_generator():
+    assert ops.concatenate(X for _ in range(3)).type.shape == (6, 3)
+
+
+def test_axes_and_limits_as_in_numpy():
+    assert ops.expand_dims(X, (0, -1)).type.shape == (1, 2, 3, 1)
+    x = np.float32([[-9, 0, 9]] * 2)
+    assert evaluate(ops.clip(X, None, 6), {X: x}, "numpy").tolist() == [[-9, 0, 6]] * 2
+
+
+def test_a_convolution_takes_out_dtype_as_a_dense_layer_does():
+    x = ops.variable("x", (1, 1, 1, 2), "uint8")
+    y = ops.conv2d(x, np.int8([[[[-1, 3]]]]), out_dtype="int16")
+    result = evaluate(y, {x: np.uint8([[[[200, 255]]]])}, "numpy")
+    assert (result.dtype, result.item()) == ("int16", 565)
+
+
+def test_one_name_cuts_a_graph():
+    graph = qr.Graph(X, ops.exp(ops.relu(X, name="inner")))
+    assert [value.name for value in graph.with_outputs("inner").outputs] == ["inner"]
+
+
 def test_help_shows_operands_and_attributes():
     assert str(inspect.signature(ops.softmax)) == "(x, axis=-1, beta=1.0)"
     assert "softmax" in dir(ops)
@@ -100,6 +127,16 @@ def test_builders_need_no_other_import():
         (lambda: ops.softmax(X, 1, axis=1), "given axis twice"),
         (lambda: ops.softmax(X, axis=2), "Softmax .*axis 2 is out of range"),
         (lambda: ops.concatenate(X), "takes a list"),
+        (lambda: ops.sum(X), "give axes"),
+        (lambda: ops.leaky_relu(X, alpha=0.1), "no keyword alpha"),
+        (lambda: ops.dense(X, X, use_bias=False), "no keyword use_bias"),
+        (lambda: ops.variable("x", "batch"), "a shape is a sequence"),
+        (lambda: ops.variable("x", (1,), qr.QuantParams(1)), "as quant="),
+        (lambda: ops.variable("x", (1,), "uint8", qr.QuantParams(1)), "is uint8, but .* int8"),
+        (lambda: ops.constant([1], "int8"), "quant must be QuantParams"),
+        (lambda: ops.conv2d(IMAGE, np.ones((1, 1, 1, 3)), stride=2), r"not \['stride'\]"),
+        (lambda: ops.conv2d(IMAGE, np.ones((1, 1, 1, 3)), padding=[0, 1, 0, 1]), "top, bottom"),
+        (lambda: ops.depthwise_conv2d(IMAGE, np.ones((6, 1, 1, 1)), groups=2), "differ: 3 and 2"),
         (lambda: ops.constant([1.5], qr.QuantParams(1)), "does not fit int8"),
         (lambda: ops.conv2d(X, np.ones((1, 1, 1, 3))), "needs rank 4"),
         (lambda: ops.conv2d(IMAGE, np.ones((1, 1, 1, 3)), layout="CHW"), "NHWC or NCHW"),

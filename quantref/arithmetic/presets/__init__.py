@@ -17,5 +17,6 @@ def get_arithmetic(choice: Arithmetic | str | None, file_format: str | None = No
         return choice
     if choice is None:
         choice = "onnxruntime" if file_format == "onnx" else "litert"
-    require(choice in PRESETS, f"unknown arithmetic {choice!r}; choose from: {', '.join(PRESETS)}")
+    is_known = isinstance(choice, str) and choice in PRESETS
+    require(is_known, f"unknown arithmetic {choice!r}; choose from: {', '.join(PRESETS)}")
     return PRESETS[choice]

@@ -18,7 +18,7 @@ from quantref.errors import QuantrefError, require
 from quantref.graph import Dim, Operator, TensorType, Value, make_node
 from quantref.graph.dims import as_shape
 from quantref.graph.verifier import operand_counts
-from quantref.ops.activation import LINEAR, RELU, RELU1, RELU6, Activation
+from quantref.ops.activation import LINEAR, NAMED_ACTIVATIONS, Activation
 from quantref.ops.binary import Binary
 from quantref.ops.declaration import frozen
 from quantref.ops.indexing import Select
@@ -28,7 +28,7 @@ from quantref.ops.normalization import LayerNorm
 Operand = Value | ArrayLike
 ActivationLike = Activation | str | None
 
-_ACTIVATIONS = {None: LINEAR, "relu": RELU, "relu1": RELU1, "relu6": RELU6}
+_ACTIVATIONS = {"none": LINEAR, **NAMED_ACTIVATIONS}
 # Words that NumPy and other libraries write without an underscore.
 _COMPOUNDS = re.compile("ArgMax|ArgMin|CumSum|MatMul|NonZero|PRelu")
 _ALIASES = {"axis": "axes", "keepdims": "keep_dims"}
@@ -43,6 +43,20 @@ class Parameter(Value):
         super().__init__(name, TensorType(()))
         self.dtype = None if dtype is None else as_dtype(dtype)
         self.is_typed = False
+
+
+def variable(
+    name: str,
+    shape: Iterable[Dim | str | None],
+    dtype: DTypeLike | None = None,
+    quant: QuantParams | None = None,
+) -> Value:
+    """An input of a graph. Its dtype is float32, or that of `quant`, unless given."""
+    _check_result(name, quant)
+    require(not isinstance(dtype, QuantParams), f"give the QuantParams of '{name}' as quant=")
+    if quant is not None and dtype is not None and as_dtype(dtype) != quant.dtype:
+        raise QuantrefError(f"'{name}' is {as_dtype(dtype)}, but its QuantParams are {quant.dtype}")
+    return graph.variable(name, shape, FLOAT32 if dtype is None else dtype, quant)
 
 
 def parameter(name: str, dtype: DTypeLike | None = None) -> Value:
@@ -84,6 +98,7 @@ def as_value(operand: Operand, like: Value | None = None, is_peer: bool = False)
 
 def constant(data: ArrayLike, quant: QuantParams | None = None, name: str = "") -> Value:
     """A copy of `data`, with float32 for Python's floats. With `quant`, it holds the codes."""
+    _check_result(name, quant)
     array = _as_array(data)
     if not isinstance(data, np.ndarray | np.generic):
         if quant is not None:
@@ -91,6 +106,13 @@ def constant(data: ArrayLike, quant: QuantParams | None = None, name: str = "") 
         elif array.dtype == np.float64:
             array = array.astype(FLOAT32)
     return graph.constant(array, quant, name)
+
+
+def _check_result(name: object, quant: object) -> None:
+    if not isinstance(name, str):
+        raise QuantrefError(f"a name must be a string, not {name!r}")
+    if not isinstance(quant, QuantParams | None):
+        raise QuantrefError(f"quant must be QuantParams, not {quant!r}")
 
 
 def _as_array(data: ArrayLike) -> np.ndarray:
@@ -124,23 +146,36 @@ def naming(builder: str, *operands: Operand) -> Iterator[None]:
 def as_activation(choice: ActivationLike) -> Activation:
     if isinstance(choice, Activation):
         return choice
-    is_known = isinstance(choice, str | None) and choice in _ACTIVATIONS
-    require(is_known, f"{choice!r} is not relu, relu1, relu6 or an Activation")
-    return _ACTIVATIONS[choice]
+    name = str(choice).lower()
+    require(
+        name in _ACTIVATIONS,
+        f"{choice!r} is not relu, relu1, relu6 or none; "
+        "for a leaky ReLU or another clamp, pass ops.Activation(low, high, slope)",
+    )
+    return _ACTIVATIONS[name]
 
 
 def build(
-    op: Operator, operands: Sequence[Operand], name: str = "", quant: QuantParams | None = None
+    op: Operator,
+    operands: Sequence[Operand],
+    name: str = "",
+    quant: QuantParams | None = None,
+    **unknown: Any,
 ) -> Any:
     """The output of `op`, or a tuple of several. `name` and `quant` describe the first."""
-    if not isinstance(quant, QuantParams | None):
-        raise QuantrefError(f"quant must be QuantParams, not {quant!r}")
+    refuse_keywords(op, unknown)
+    _check_result(name, quant)
     peers = operands[1:] if isinstance(op, Select) else operands
     like = next((operand for operand in peers if isinstance(operand, Value)), None)
     is_peer = isinstance(op, Binary | Concatenate | LayerNorm | Select)
     inputs = [as_value(operand, like, is_peer) for operand in operands]
     outputs = make_node(op, inputs, names=[name], quants=[quant]).outputs
     return outputs[0] if len(outputs) == 1 else outputs
+
+
+def refuse_keywords(op: Operator, unknown: Iterable[str]) -> None:
+    """For a builder that passes on its keywords, so that Python's error would name another."""
+    require(not unknown, f"this builder of {op.name} has no keyword {', '.join(unknown)}")
 
 
 def declare(declaration: type[Operator], *ordered: Any, **named: Any) -> Operator:
@@ -152,18 +187,17 @@ def declare(declaration: type[Operator], *ordered: Any, **named: Any) -> Operato
         require(key not in given, f"{declaration.__name__} was given {key} twice")
         given[key] = value
     missing = [key for key, field in known.items() if field.default is MISSING and key not in given]
-    if missing or len(ordered) > len(known) or not given.keys() <= known.keys():
-        raise QuantrefError(
-            f"the attributes of {declaration.__name__} are {list(known)}, "
-            f"but it was given {[*ordered, *named]}"
-        )
+    unknown = [*ordered[len(known) :], *(key for key in given if key not in known)]
+    listing = f"the attributes of {declaration.__name__} are {list(known)}"
+    require(not unknown, f"{listing}, not {unknown}")
+    require(not missing, f"{listing}: give {' and '.join(missing)}")
     for key, value in given.items():
         if key == "activation":
             given[key] = as_activation(value)
         elif key.endswith("dtype"):
             given[key] = as_dtype(value).name
         elif key == "shape":
-            given[key] = as_shape([value] if isinstance(value, int) else value)
+            given[key] = as_shape([value] if isinstance(value, int | np.integer) else value)
         elif key == "axes" or get_origin(known[key].type) is tuple:
             given[key] = frozen([value] if isinstance(value, int | np.integer) else value)
         else:

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from quantref.arithmetic import QuantParams
 from quantref.errors import require
 from quantref.graph import UNKNOWN, Operator, Value, apply
+from quantref.graph.dims import unify
 from quantref.ops.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
 from quantref.ops.builders.generic import Operand, as_value, build, declare, naming, settled
 from quantref.ops.builders.layers import fill_for, product
@@ -35,6 +38,8 @@ def _padding(padding: PaddingLike) -> Any:
     """A name; an amount for all sides; one for each axis; or (before, after) for each axis."""
     if isinstance(padding, str):
         return padding.lower()
+    is_flat = isinstance(padding, Sequence) and len(padding) == 4
+    require(not is_flat, f"write padding as ((top, bottom), (left, right)), not {padding!r}")
     return tuple(_pair(amounts, "padding") for amounts in _pair(padding, "padding"))
 
 
@@ -57,12 +62,13 @@ def _convolution(declaration: type[Operator], is_depthwise: bool = False) -> Cal
         strides: Sizes = 1,
         dilations: Sizes = 1,
         padding: PaddingLike = "valid",
-        groups: int = 1,
+        groups: int | None = None,
         layout: str = "NHWC",
         channels: int | None = None,
         kernel_size: Sizes | None = None,
         name: str = "",
         quant: QuantParams | None = None,
+        out_dtype: DTypeLike | None = None,
         **attributes: Any,
     ) -> Value:
         """w is [outputs, height, width, inputs / groups]; with NCHW, its last axis comes second.
@@ -72,7 +78,10 @@ def _convolution(declaration: type[Operator], is_depthwise: bool = False) -> Cal
         """
 
         def body(image: Value, name: str) -> Value:
-            count: Any = image.type.shape[3] if is_depthwise else groups
+            implied: Any = image.type.shape[3] if is_depthwise else 1
+            count = implied if groups is None else frozen(groups)
+            if is_depthwise:
+                unify(implied, count, "the channels and the groups of a depthwise convolution")
             require(isinstance(count, int) and count > 0, f"cannot make {count} groups")
             kernel, depth = _pair(kernel_size, "kernel_size"), image.type.shape[3] // count
             if layout == "NHWC":
@@ -82,7 +91,7 @@ def _convolution(declaration: type[Operator], is_depthwise: bool = False) -> Cal
             steps = _pair(strides, "strides"), _pair(dilations, "dilations")
             marks = {"depthwise": True} if is_depthwise and count == 1 else {}
             op = declare(declaration, *steps, _padding(padding), count, **marks, **attributes)
-            return product(op, image, weights, bias, name=name, quant=quant)
+            return product(op, image, weights, bias, name=name, quant=quant, out_dtype=out_dtype)
 
         if layout == "NHWC":
             return _in_layout(layout, x, name, body)
@@ -171,7 +180,9 @@ def resize2d(
         attributes.setdefault("nearest", "floor_epsilon")
     if attributes.get("scales") is not None:
         attributes["scales"] = _pair(attributes["scales"], "scales")
-    fixed = (1, 1) if isinstance(size, Value) else None if size is None else _pair(size, "size")
+    # A size that arrives at run time has a placeholder until then.
+    given = 1 if isinstance(size, Value) else size
+    fixed = None if given is None else _pair(given, "size")
     op = declare(Resize2D, fixed, method, coordinates, **attributes)
 
     def body(image: Value, name: str) -> Value:

@@ -1,6 +1,6 @@
 """Builders of dense layers, normalization, activations and shape changes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,15 @@ from quantref.graph.limits import MAX_RANK
 from quantref.ops.activation import RELU, RELU1, RELU6, Activation
 from quantref.ops.binary import Add, Maximum, Minimum
 from quantref.ops.bitserial import BitserialDense
-from quantref.ops.builders.generic import Operand, as_value, build, declare, naming, settled
+from quantref.ops.builders.generic import (
+    Operand,
+    as_value,
+    build,
+    declare,
+    naming,
+    refuse_keywords,
+    settled,
+)
 from quantref.ops.codes import Reinterpret
 from quantref.ops.declaration import frozen
 from quantref.ops.dynamic import Late
@@ -44,8 +52,9 @@ def leaky_relu(x: Operand, slope: float = 0.01, **result: Any) -> Value:
     return build(Activate(Activation(slope=slope)), [x], **result)
 
 
-def clip(x: Operand, low: float = -np.inf, high: float = np.inf, **result: Any) -> Value:
-    return build(Activate(Activation(low, high)), [x], **result)
+def clip(x: Operand, low: float | None = None, high: float | None = None, **result: Any) -> Value:
+    limits = Activation(-np.inf if low is None else low, np.inf if high is None else high)
+    return build(Activate(limits), [x], **result)
 
 
 def quantize(x: Operand, quant: QuantParams, name: str = "") -> Value:
@@ -64,11 +73,9 @@ def minimum(a: Operand, b: Operand, **result: Any) -> Value:
     return _extreme(Minimum(), a, b, **result)
 
 
-def _extreme(
-    op: Operator, *operands: Operand, name: str = "", quant: QuantParams | None = None
-) -> Value:
+def _extreme(op: Operator, *operands: Operand, name: str = "", **keywords: Any) -> Value:
     # TFLite's kernels compare codes and ignore scales, so its converter rescales first too.
-    result = build(op, operands, name, quant)
+    result = build(op, operands, name, **keywords)
     if (quant := result.type.quant) is None:
         return result
     assert result.producer is not None
@@ -76,14 +83,17 @@ def _extreme(
     return build(op, rescaled, name, quant)
 
 
-def concatenate(parts: Sequence[Operand], axis: int = 0, **result: Any) -> Value:
+def concatenate(parts: Iterable[Operand], axis: int = 0, **result: Any) -> Value:
     require(not isinstance(parts, Value), "concatenate takes a list of operands")
-    return build(Concatenate(axis), parts, **result)
+    return build(Concatenate(axis), list(parts), **result)
 
 
-def expand_dims(x: Operand, axis: int, count: int = 1, **result: Any) -> Value:
-    """x with `count` new dimensions of 1 at `axis`."""
+def expand_dims(x: Operand, axis: int | Sequence[int], count: int = 1, **result: Any) -> Value:
+    """x with `count` new dimensions of 1 at `axis`, or with one at each of several."""
     x = as_value(x)
+    if not isinstance(axis, int | np.integer):
+        require(count == 1, "expand_dims takes a count only with a single axis")
+        return build(declare(ExpandDims, axis), [x], **result)
     with naming("expand_dims", x):
         first = normalize_axis(axis, x.type.rank + 1)
         require(0 <= count <= MAX_RANK, f"it cannot add {count} dimensions")
@@ -159,8 +169,10 @@ def product(
     name: str = "",
     quant: QuantParams | None = None,
     out_dtype: DTypeLike | None = None,
+    **unknown: Any,
 ) -> Value:
     """A convolution or matrix product. A plain integer bias counts in units of both scales."""
+    refuse_keywords(op, unknown)
     needs_quant = x.type.quant is not None and quant is None
     require(not needs_quant, f"{op.name} on a quantized input needs quant= for its result")
     operands = [x, w]
