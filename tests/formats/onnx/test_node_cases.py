@@ -2,11 +2,8 @@
 
 import re
 
-import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto
-from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 import quantref as qr
@@ -14,9 +11,6 @@ from quantref.formats.onnx import write
 from quantref.formats.onnx.functions import nested_nodes
 from tests.support.onnx_cases import node_cases
 from tests.support.ort_models import load, session
-
-# Their expected values were rounded to float16 at every step inside the softmax.
-IMPRECISE = ("test_attention_4d_causal_fp16", "test_attention_4d_causal_fp16_expanded")
 
 ORT_REFUSALS = (
     ort_errors.Fail,
@@ -51,8 +45,7 @@ def survey(cases, runner):
 
 @pytest.fixture(scope="module")
 def outcome():
-    cases = [case for case in node_cases() if case.name not in IMPRECISE]
-    return survey(cases, lambda case: run(case.model, case.feeds))
+    return survey(node_cases(), lambda case: run(case.model, case.feeds))
 
 
 @pytest.fixture(params=[5, pytest.param(1, marks=pytest.mark.slow)], ids=["sample", "all"])
@@ -70,19 +63,6 @@ def test_each_refusal_names_an_operator_or_an_input(outcome):
         names = {node.op_type for node in nested_nodes(case.model.graph.node)}
         names |= {f"input '{info.name}'" for info in case.model.graph.input}
         assert any(re.search(rf"\b{re.escape(name)}(?!\w)", message) for name in names), message
-
-
-def test_float16_attention_is_nearer_the_exact_result_than_onnx_expects():
-    whole, expanded = (case for case in node_cases() if case.name in IMPRECISE)
-    model = onnx.ModelProto.FromString(whole.model.SerializeToString())
-    for info in (*model.graph.input, *model.graph.output):
-        info.type.tensor_type.elem_type = TensorProto.DOUBLE
-    feeds = {name: array.astype(np.float64) for name, array in whole.feeds.items()}
-    [exact] = ReferenceEvaluator(model).run(None, feeds)
-    for case in (whole, expanded):
-        [ours], [theirs] = run(case.model, case.feeds), case.expected
-        assert np.abs(ours - exact).max() <= np.abs(theirs - exact).max()
-        assert np.abs(ours - exact).mean() < np.abs(theirs - exact).mean()
 
 
 def test_with_stored_operands_and_symbolic_shapes(supported):

@@ -135,7 +135,10 @@ def cast(node: OnnxNode, x: Value, dtype: np.dtype) -> Value:
 
 @reads("Cast")
 def _cast(node: OnnxNode) -> Value:
-    return cast(node, node.input(), dtype_of(node.integer("to")))
+    x, dtype = node.input(), dtype_of(node.integer("to"))
+    y = cast(node, x, dtype)
+    # Even where it changes nothing, this cast tells a Softmax which precision to compute in.
+    return node.build.apply(unary.Cast(dtype.name), x) if y is x and dtype == np.float16 else y
 
 
 @reads("CastLike")

@@ -16,17 +16,24 @@ def trailing_axes(x: Value, axis: int) -> tuple[int, ...]:
     return tuple(range(normalize_axis(axis, x.type.rank) - x.type.rank, 0))
 
 
+def _asks_for_float16(x: Value) -> bool:
+    """Attention states its `softmax_precision` by a cast, and each step then rounds to that."""
+    is_cast = x.producer is not None and isinstance(x.producer.op, unary.Cast)
+    return is_cast and x.type.dtype == np.float16
+
+
 @reads("Softmax", "LogSoftmax")
 def _softmax(node: OnnxNode) -> Value:
     kind = normalization.Softmax if node.kind == "Softmax" else normalization.LogSoftmax
     x, apply = node.input(), node.build.apply
     if node.opset >= 13:
-        return apply(kind(node.integer("axis", -1)), x)
-    # Older opsets take all the axes from `axis` on as one.
-    axes = trailing_axes(x, node.integer("axis", 1))
-    long_axes = [axis for axis in axes if x.type.shape[axis] != 1] or [-1]
-    if len(long_axes) == 1:
-        return apply(kind(long_axes[0]), x)
+        axes: tuple[int, ...] = (node.integer("axis", -1),)
+    else:
+        # Older opsets take all the axes from `axis` on as one.
+        merged = trailing_axes(x, node.integer("axis", 1))
+        axes = tuple(axis for axis in merged if x.type.shape[axis] != 1) or (-1,)
+    if len(axes) == 1 and not (node.kind == "Softmax" and _asks_for_float16(x)):
+        return apply(kind(axes[0]), x)
     shifted = apply(binary.Subtract(), x, apply(ReduceMax(axes, True), x))
     powers = apply(unary.Exp(), shifted)
     total = apply(Sum(axes, True), powers)
