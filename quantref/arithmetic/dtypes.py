@@ -1,6 +1,7 @@
 """Facts about element types, the narrow ones of `ml_dtypes` included."""
 
 from functools import cache
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -42,6 +43,13 @@ def compute_dtype(dtype: np.dtype) -> np.dtype:
 def integer_range(dtype: np.dtype) -> tuple[int, int]:
     info = ml_dtypes.iinfo(dtype)
     return int(info.min), int(info.max)
+
+
+def extremes(dtype: np.dtype) -> tuple[Any, Any]:
+    """The lowest and the highest value of any dtype."""
+    if dtype == np.bool_:
+        return False, True
+    return integer_range(dtype) if is_integer(dtype) else (-np.inf, np.inf)
 
 
 def saturate(values: np.ndarray, dtype: np.dtype) -> np.ndarray:

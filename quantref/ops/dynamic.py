@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from quantref.errors import QuantrefError, require
-from quantref.graph import Operator, Shape, TensorType, Value
+from quantref.graph import Node, Operator, Shape, TensorType, Value
 from quantref.ops.declaration import frozen, operator
 
 
@@ -90,3 +90,12 @@ class Late(Operator):
             require(data.size == 1, f"{self.op.name} needs one number as its {name}")
             return data.item()
         return frozen(np.atleast_1d(data))
+
+
+def split_late(node: Node) -> tuple[Any, tuple[Value, ...], dict[str, Value]]:
+    """A node's operator, its operands, and the attributes that it is given as tensors."""
+    if not isinstance(node.op, Late):
+        return node.op, node.inputs, {}
+    count = len(node.op.fields)
+    late = dict(zip(node.op.fields, node.inputs[-count:], strict=True))
+    return node.op.op, node.inputs[:-count], late

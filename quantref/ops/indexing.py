@@ -111,10 +111,13 @@ class GatherElements(Movement):
             require(fits, "the indices are larger than the input")
         return moved(x, indices.shape)
 
-    def compute(self, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    def places(self, x: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, ...]:
         index: list[np.ndarray] = list(np.indices(indices.shape, sparse=True))
         index[self.axis] = checked_indices(indices, x.shape[self.axis])
-        return x[tuple(index)]
+        return tuple(index)
+
+    def compute(self, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        return x[self.places(x, indices)]
 
 
 @operator
@@ -132,10 +135,13 @@ class GatherND(Movement):
         _unify_batch(x, indices, self.batch_dims)
         return moved(x, (*indices.shape[:-1], *x.shape[self.batch_dims + depth :]))
 
-    def compute(self, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    def places(self, x: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, ...]:
         batch = _batch_indices(x.shape[: self.batch_dims], indices.ndim - 1)
         coordinates = map(checked_indices, np.moveaxis(indices, -1, 0), x.shape[self.batch_dims :])
-        return x[(*batch, *coordinates)]
+        return *batch, *coordinates
+
+    def compute(self, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        return x[self.places(x, indices)]
 
 
 @operator

@@ -173,11 +173,10 @@ class Concatenate(Movement):
             require(other.rank == first.rank, "the operands need one rank")
             require(other.dtype == first.dtype, "the operands need one dtype")
             for i, dim in enumerate(other.shape):
-                shape[i] = (
-                    shape[i] + dim
-                    if i == axis
-                    else unify(shape[i], dim, f"the lengths of axis {i}")
-                )
+                if i == axis:
+                    shape[i] += dim
+                else:
+                    shape[i] = unify(shape[i], dim, f"the lengths of axis {i}")
         return first.with_shape(shape)
 
     def compute(self, *parts: np.ndarray) -> np.ndarray:

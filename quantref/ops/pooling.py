@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from quantref.arithmetic.dtypes import integer_range, is_integer
+from quantref.arithmetic.dtypes import extremes
 from quantref.errors import require
 from quantref.graph import Kind, Operator, TensorType
 from quantref.graph.limits import MAX_OVERSIZED_WINDOW
@@ -41,7 +41,7 @@ class MaxPool2D(Pool2D):
     activation: Activation = LINEAR
 
     def maxima(self, x: np.ndarray) -> np.ndarray:
-        lowest = integer_range(x.dtype)[0] if is_integer(x.dtype) else -np.inf
+        lowest, _ = extremes(x.dtype)
         return self.window.reduce(np.maximum, x, lowest)
 
     def compute(self, x: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from quantref.arithmetic.dtypes import integer_range, is_integer
+from quantref.arithmetic.dtypes import extremes, is_integer
 from quantref.errors import require
 from quantref.graph import Kind, Operator, Shape, TensorType
 from quantref.graph.dims import normalize_axis, with_dim
@@ -41,12 +41,6 @@ class Reduction(Operator):
     def initial(self, dtype: np.dtype) -> Any:
         """The result for no elements."""
         return self.function.identity
-
-
-def _extremes(dtype: np.dtype) -> tuple[Any, Any]:
-    if dtype == np.bool_:
-        return False, True
-    return integer_range(dtype) if is_integer(dtype) else (-np.inf, np.inf)
 
 
 class Summing(Reduction):
@@ -96,7 +90,7 @@ class ReduceMax(Reduction):
     function = np.maximum
 
     def initial(self, dtype: np.dtype) -> Any:
-        return _extremes(dtype)[0]
+        return extremes(dtype)[0]
 
 
 @operator
@@ -107,7 +101,7 @@ class ReduceMin(Reduction):
     function = np.minimum
 
     def initial(self, dtype: np.dtype) -> Any:
-        return _extremes(dtype)[1]
+        return extremes(dtype)[1]
 
 
 @operator
@@ -182,7 +176,8 @@ class TopK(Operator):
 
     def compute(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # Inverting the bits reverses the order of integers, and cannot overflow.
-        keys = x if not self.largest else ~x if is_integer(x.dtype) else -x
+        reverse = np.invert if is_integer(x.dtype) else np.negative
+        keys = reverse(x) if self.largest else x
         order = np.argsort(keys, self.axis, kind="stable").take(np.arange(self.k), self.axis)
         return np.take_along_axis(x, order, self.axis), order
 

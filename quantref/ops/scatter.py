@@ -1,7 +1,7 @@
 """Operators that write updates into a copy of a tensor."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from quantref.errors import require
 from quantref.graph import Operator, TensorType
 from quantref.graph.dims import unify
 from quantref.ops.declaration import operator
-from quantref.ops.indexing import GatherElements, GatherND, checked_indices
+from quantref.ops.indexing import GatherElements, GatherND
 
 _COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -21,14 +21,11 @@ class Scatter(Operator):
 
     reduction: Literal["none", "add", "mul", "max", "min", "mean"] = "none"
 
-    def gathered(self, x: TensorType, indices: TensorType) -> TensorType:
-        raise NotImplementedError
-
-    def places(self, x: np.ndarray, indices: np.ndarray) -> Any:
+    def gather(self) -> GatherElements | GatherND:
         raise NotImplementedError
 
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
-        shape = self.gathered(x, indices).shape
+        shape = self.gather().infer(x, indices).shape
         require(updates.dtype == x.dtype, "the updates need the input's dtype")
         require(updates.rank == len(shape), f"the updates need the shape {list(shape)}")
         for dim, needed in zip(updates.shape, shape, strict=True):
@@ -36,7 +33,7 @@ class Scatter(Operator):
         return x
 
     def compute(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
-        places, y = self.places(x, indices), x.copy()
+        places, y = self.gather().places(x, indices), x.copy()
         if self.reduction == "none":
             y[places] = updates
             return y
@@ -57,21 +54,13 @@ class ScatterElements(Scatter):
 
     axis: int = 0
 
-    def gathered(self, x: TensorType, indices: TensorType) -> TensorType:
-        return GatherElements(self.axis).infer(x, indices)
-
-    def places(self, x: np.ndarray, indices: np.ndarray) -> Any:
-        places: list[np.ndarray] = list(np.indices(indices.shape, sparse=True))
-        places[self.axis] = checked_indices(indices, x.shape[self.axis])
-        return tuple(places)
+    def gather(self) -> GatherElements:
+        return GatherElements(self.axis)
 
 
 @operator
 class ScatterND(Scatter):
     """Slices go to the coordinates that lie along the last axis of the indices."""
 
-    def gathered(self, x: TensorType, indices: TensorType) -> TensorType:
-        return GatherND().infer(x, indices)
-
-    def places(self, x: np.ndarray, indices: np.ndarray) -> Any:
-        return tuple(map(checked_indices, np.moveaxis(indices, -1, 0), x.shape))
+    def gather(self) -> GatherND:
+        return GatherND()

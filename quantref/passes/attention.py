@@ -14,7 +14,7 @@ from quantref.ops.binary import Divide, Multiply
 from quantref.ops.normalization import LogSoftmax, Softmax
 from quantref.ops.products import MatMul
 from quantref.passes.engine import Match, rule
-from quantref.passes.fusion import is_plain, rebuilt, scalar
+from quantref.passes.nodes import is_plain, rebuilt, scalar
 
 _SCALING = Match((Multiply, Divide))
 _SOFTMAXES = (Softmax, LogSoftmax)

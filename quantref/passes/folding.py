@@ -11,7 +11,7 @@ from quantref.arithmetic import Arithmetic
 from quantref.graph import UNKNOWN, Graph, Node, Operator, Value, constant
 from quantref.graph.dims import Symbolic
 from quantref.graph.limits import MAX_FOLDING_GROWTH
-from quantref.ops.dynamic import Composite, Late, ShapeOf
+from quantref.ops.dynamic import Composite, Late, ShapeOf, split_late
 from quantref.ops.step import prepare
 from quantref.passes.engine import Match, RewriteRule, rule, transform
 
@@ -21,11 +21,11 @@ def fold_node(node: Node, arithmetic: Arithmetic) -> Sequence[Value]:
     if isinstance(node.op, ShapeOf) and node.inputs[0].type.is_static:
         return [constant(np.array(node.inputs[0].type.dims, node.op.dtype))]
     if isinstance(node.op, Late):
-        count = len(node.op.fields)
-        attributes = [value.data for value in node.inputs[-count:] if value.data is not None]
-        if len(attributes) < count:
+        _, operands, late = split_late(node)
+        attributes = [value.data for value in late.values() if value.data is not None]
+        if len(attributes) < len(late):
             return node.outputs
-        node = node.with_inputs(node.inputs[:-count], node.op.resolve(*attributes))
+        node = node.with_inputs(operands, node.op.resolve(*attributes))
     if isinstance(node.op, Composite):
         return node.op.expand(*node.inputs)
     arrays = [value.data for value in node.inputs if value.data is not None]
@@ -56,10 +56,6 @@ def folding_rule(arithmetic: Arithmetic) -> RewriteRule:
         return None if folded is node.outputs else folded
 
     return fold
-
-
-def fold_constants(graph: Graph, arithmetic: Arithmetic) -> Graph:
-    return transform(graph, lambda _, node: fold_node(node, arithmetic))
 
 
 def specialize(graph: Graph, shapes: Sequence[tuple[int, ...]], arithmetic: Arithmetic) -> Graph:

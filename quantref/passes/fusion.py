@@ -6,44 +6,20 @@ from typing import Any
 import numpy as np
 
 from quantref.arithmetic import Arithmetic
-from quantref.arithmetic.dtypes import FLOAT32, integer_range, is_float
-from quantref.graph import Node, Operator, Value, apply, constant, make_node
-from quantref.ops.activation import LINEAR, Activation
+from quantref.arithmetic.dtypes import integer_range, is_float
+from quantref.graph import Node, Value, apply, constant
+from quantref.ops.activation import LINEAR
 from quantref.ops.binary import ActivatedBinary, Add, Divide, Multiply, Subtract
 from quantref.ops.formulas.base import code_limits
-from quantref.ops.movement import Transpose, View
+from quantref.ops.movement import Transpose
 from quantref.ops.normalization import BatchNorm
 from quantref.ops.padding import Pad
-from quantref.ops.products import Conv2D, Dense, MatMul, Product
+from quantref.ops.products import Conv2D, Product
 from quantref.ops.step import prepare, rule_for
 from quantref.ops.unary import Activate
 from quantref.passes.engine import Match, Replacement, RewriteRule, rule
-from quantref.passes.views import Perm, has_one_scale, inverse, only_moves, reshaped, transposed
-
-
-def is_float32(*nodes: Node) -> bool:
-    """Whether the nodes read and write only float32, so that reordering them costs little."""
-    return all(v.type.dtype == FLOAT32 for node in nodes for v in (*node.inputs, *node.outputs))
-
-
-def is_plain(*nodes: Node) -> bool:
-    """Whether the nodes are float32 and have no fused activation."""
-    return is_float32(*nodes) and all(getattr(n.op, "activation", LINEAR) == LINEAR for n in nodes)
-
-
-def scalar(value: Value) -> float | None:
-    """The one number that a constant holds."""
-    return float(value.data.item()) if value.data is not None and value.data.size == 1 else None
-
-
-def other_operand(node: Node, source: Node) -> Value:
-    """The operand of a binary node that does not come from `source`."""
-    return node.inputs[node.inputs[0].producer is source]
-
-
-def rebuilt(node: Node, op: Operator, *inputs: Value) -> Value:
-    """A nameless result of `op`, from a node with the name and the quantization of `node`."""
-    return make_node(op, inputs, quants=[node.output.type.quant], name=node.name).output
+from quantref.passes.nodes import is_float32, other_operand, rebuilt
+from quantref.passes.views import only_moves, transposed
 
 
 @rule(Match(BatchNorm))
@@ -77,9 +53,10 @@ def activation_fusion(arithmetic: Arithmetic) -> RewriteRule:
 
 def _keeps_codes(activate: Node, source: Node, arithmetic: Arithmetic) -> bool:
     """Whether the activation does to every code just what the source's own clamp would."""
-    kind = source.output.type
-    activation: Activation = activate.op.activation  # type: ignore[attr-defined]
-    is_unclamped = source.op.activation == LINEAR  # type: ignore[attr-defined]
+    assert isinstance(activate.op, Activate)
+    assert isinstance(source.op, Product | ActivatedBinary)
+    kind, activation = source.output.type, activate.op.activation
+    is_unclamped = source.op.activation == LINEAR
     if kind.quant is None or kind.dtype.itemsize > 2 or activation.slope != 1 or not is_unclamped:
         return False
     source_rule = rule_for(source, arithmetic)
@@ -175,82 +152,5 @@ def _is_zero(fill: Value) -> bool:
     return fill.data is not None and bool((fill.data == zero).all())
 
 
-@rule(Match(MatMul))
-def matmul_to_dense(node: Node) -> Value | None:
-    """Only in float: runtimes round the two differently on integers."""
-    assert isinstance(node.op, MatMul)
-    x, w, *bias = node.inputs
-    is_real = all(is_float(value.type.dtype) for value in (*node.inputs, node.output))
-    if w.data is None or w.type.rank != 2 or node.op.transpose_a or not is_real:
-        return None
-    weights = w if node.op.transpose_b else replace(constant(w.data.T), name=w.name)
-    return rebuilt(node, Dense(node.op.activation), x, weights, *bias)
-
-
-def _transpose_flag(side: int, flag: str) -> RewriteRule:
-    @rule(Match(MatMul, *[None] * side, Match(Transpose)))
-    def fold_transpose(node: Node, transpose: Node) -> Value | None:
-        """The flag takes over moving the innermost axis, which is the costly part."""
-        assert isinstance(node.op, MatMul)
-        assert isinstance(transpose.op, Transpose)
-        rank = len(transpose.op.perm)
-        if inverse(transpose.op.perm)[-1] != rank - 2 or not only_moves(transpose):
-            return None
-        if not has_one_scale(*node.inputs):
-            return None
-        inputs = list(node.inputs)
-        inputs[side] = transposed(transpose.output, _last_two_swapped(rank))
-        flipped: dict[str, Any] = {flag: not getattr(node.op, flag)}
-        return rebuilt(node, replace(node.op, **flipped), *inputs)
-
-    return fold_transpose
-
-
-@rule(Match(MatMul, None, Match(View, Match(Transpose))))
-def fold_viewed_transpose(node: Node, view: Node, transpose: Node) -> Value | None:
-    """torch exports the keys of attention with their batch axes merged, transposed and split."""
-    assert isinstance(node.op, MatMul)
-    assert isinstance(transpose.op, Transpose)
-    x, keys, *bias = node.inputs
-    *batch, rows, columns = keys.type.shape
-    is_swap = transpose.op.perm == _last_two_swapped(transpose.output.type.rank)
-    if not (is_swap and keys.type.is_static and only_moves(view) and only_moves(transpose)):
-        return None
-    if transpose.output.type.shape[-2:] != (rows, columns):
-        return None
-    source = reshaped(transpose.inputs[0], (*batch, columns, rows))
-    flipped = replace(node.op, transpose_b=not node.op.transpose_b)
-    return source and rebuilt(node, flipped, x, source, *bias)
-
-
-@rule(Match(MatMul, None, Match((Multiply, Divide), Match(Transpose))))
-def fold_scaled_transpose(node: Node, scaling: Node, transpose: Node) -> Value | None:
-    """Scaling the keys of attention before their transpose lets the flag take that over."""
-    assert isinstance(node.op, MatMul)
-    assert isinstance(transpose.op, Transpose)
-    x, keys, *bias = node.inputs
-    factor, rank = scaling.inputs[1], keys.type.rank
-    if scalar(factor) is None or transpose.op.perm != _last_two_swapped(rank):
-        return None
-    if not (only_moves(transpose) and has_one_scale(keys)):
-        return None
-    scaled = rebuilt(scaling, scaling.op, transpose.inputs[0], factor)
-    return rebuilt(node, replace(node.op, transpose_b=not node.op.transpose_b), x, scaled, *bias)
-
-
-def _last_two_swapped(rank: int) -> Perm:
-    return *range(rank - 2), rank - 1, rank - 2
-
-
 def fusion_rules(arithmetic: Arithmetic) -> list[RewriteRule]:
-    return [
-        activation_fusion(arithmetic),
-        fold_into_product,
-        fold_pad,
-        fold_channels_first_pad,
-        matmul_to_dense,
-        _transpose_flag(0, "transpose_a"),
-        _transpose_flag(1, "transpose_b"),
-        fold_viewed_transpose,
-        fold_scaled_transpose,
-    ]
+    return [activation_fusion(arithmetic), fold_into_product, fold_pad, fold_channels_first_pad]

@@ -27,7 +27,7 @@ from quantref.ops.unary import (
     Tanh,
 )
 from quantref.passes.engine import Match, Tree, rule
-from quantref.passes.fusion import is_float32, is_plain, other_operand, rebuilt, scalar
+from quantref.passes.nodes import is_float32, is_plain, other_operand, rebuilt, scalar
 
 _PRIMITIVES = (Add, Subtract, Multiply, Divide, Power, Activate, HardSigmoid, Sigmoid, Tanh, Erf)
 
@@ -42,17 +42,17 @@ def _probed(activation: Operator) -> np.ndarray:
         return activation.compute(_PROBES)
 
 
+def _likely_activation(kinds: set[type[Operator]]) -> Operator:
+    if kinds & {Erf, Tanh}:
+        return Gelu(approximate=Tanh in kinds)
+    return Silu() if Sigmoid in kinds else HardSwish()
+
+
 @rule(Tree((Multiply, Divide), _PRIMITIVES, limit=12))
 def recognize_activation(*nodes: Node) -> Value | None:
     """Exporters order and group these formulas in many ways, so they are told by their values."""
     kinds = {type(node.op) for node in nodes}
-    candidate: Operator = (
-        Gelu(approximate=Tanh in kinds)
-        if kinds & {Erf, Tanh}
-        else Silu()
-        if Sigmoid in kinds
-        else HardSwish()
-    )
+    candidate = _likely_activation(kinds)
     inner = {node.output for node in nodes}
     operands = {value for node in nodes for value in node.inputs} - inner
     variables = [value for value in operands if scalar(value) is None]
@@ -134,7 +134,10 @@ def fold_into_layer_norm(node: Node, norm: Node) -> Value | None:
 
 @rule(Match(Divide, None, Match(Sum)))
 def recognize_softmax(divide: Node, total: Node) -> Value | None:
-    return _softmax(Softmax, divide, total) if divide.inputs[0] is total.inputs[0] else None
+    """Not in float16, where ONNX's attention asks for each step to be rounded."""
+    if divide.inputs[0] is not total.inputs[0] or divide.output.type.dtype == np.float16:
+        return None
+    return _softmax(Softmax, divide, total)
 
 
 @rule(Match(Subtract, None, Match(Log, Match(Sum, Match(Exp)))))
@@ -154,12 +157,12 @@ def _softmax(kind: type[Softmax | LogSoftmax], last: Node, total: Node) -> Value
     x, axes = shift.inputs[0], total.op.distinct_axes(exp.output.type.rank)
     if peak.inputs[0] is not x or len(axes) != 1 or peak.op.distinct_axes(x.type.rank) != axes:
         return None
-    is_plain = all(
+    is_bare = all(
         node.output.type.quant is None and getattr(node.op, "activation", LINEAR) == LINEAR
         for node in (last, total, exp, shift, peak)
     )
     keeps_type = is_float(x.type.dtype) and last.output.type == x.type
-    fits = is_plain and keeps_type and total.op.keep_dims and peak.op.keep_dims
+    fits = is_bare and keeps_type and total.op.keep_dims and peak.op.keep_dims
     return apply(kind(axes[0]), x) if fits else None
 
 

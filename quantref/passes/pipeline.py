@@ -10,6 +10,7 @@ from quantref.passes.fusion import batch_norm_to_affine, fusion_rules
 from quantref.passes.hybrid import hybrid_rule
 from quantref.passes.idioms import IDIOMS
 from quantref.passes.layout import propagate_layout
+from quantref.passes.matrices import MATRICES
 from quantref.passes.tables import fuse_tables
 
 _REMOVALS = (views.remove_identity, views.remove_unchanged_shape, views.merge_views)
@@ -33,5 +34,5 @@ def optimize_to_run(graph: Graph, arithmetic: Arithmetic) -> Graph:
 
 def _fuse(graph: Graph, arithmetic: Arithmetic) -> Graph:
     transposes = [views.merge_transposes, views.transpose_to_view]
-    rules = [*_REMOVALS, *transposes, *IDIOMS, *fusion_rules(arithmetic)]
+    rules = [*_REMOVALS, *transposes, *IDIOMS, *fusion_rules(arithmetic), *MATRICES]
     return rewrite(propagate_layout(graph), rules)

@@ -11,9 +11,9 @@ from tests.support.random_graphs import (
     assert_same_results,
     networks,
     optimized,
-    random_feeds,
     run_as_written,
 )
+from tests.support.runtimes import random_inputs
 
 DTYPES = pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
 
@@ -32,7 +32,7 @@ def test_passes_keep_results(data, preset, dtype):
 @given(data=st.data())
 def test_a_trace_holds_every_tensor_as_written(data, dtype, backend):
     graph = qr.Graph(*data.draw(networks(dtype)))
-    feeds, interpreter = random_feeds(graph), qr.Interpreter(graph, backend)
+    feeds, interpreter = random_inputs(graph), qr.Interpreter(graph, backend)
     assert_same_results(interpreter.run(feeds).values(), run_as_written(graph, feeds))
     traced = interpreter.trace(feeds)
     assert list(traced) == [value.name for value in graph.activations]
@@ -47,6 +47,6 @@ def test_passes_keep_results_on_named_dimensions(data, named, dtype):
     kind = graph.inputs[0].type
     shape = [f"d{axis}" if axis in named else dim for axis, dim in enumerate(kind.shape)]
     general = transform(graph, lambda *_: None, [qr.ops.variable("x", shape, dtype, kind.quant)])
-    feeds = random_feeds(graph)
+    feeds = random_inputs(graph)
     results = qr.Interpreter(general, "numpy").run(feeds)
     assert_same_results(results.values(), run_as_written(graph, feeds))

@@ -7,6 +7,7 @@ import quantref as qr
 from quantref import ops
 from quantref.ops.step import prepare
 from quantref.passes import optimize_to_run
+from tests.support.runtimes import random_inputs
 
 ARITHMETIC = qr.PRESETS["litert"]
 
@@ -17,18 +18,6 @@ def run_as_written(graph, feeds, arithmetic=ARITHMETIC):
         operands = [known.get(value, value.data) for value in node.inputs]
         known.update(zip(node.outputs, prepare(node, arithmetic).evaluate(*operands), strict=True))
     return [known.get(value, value.data) for value in graph.outputs]
-
-
-def random_feeds(graph, seed=0):
-    random = np.random.default_rng(seed)
-
-    def draw(kind):
-        if kind.dtype.kind == "f":
-            return random.standard_normal(kind.dims).astype(kind.dtype)
-        limits = np.iinfo(kind.dtype)
-        return random.integers(limits.min, limits.max, kind.dims, kind.dtype, endpoint=True)
-
-    return {value.name: draw(value.type) for value in graph.inputs}
 
 
 def assert_same_results(actual, expected):
@@ -46,7 +35,7 @@ def optimized(inputs, outputs, arithmetic=ARITHMETIC):
     graph = qr.Graph(inputs, outputs)
     result = optimize_to_run(graph, arithmetic)
     assert repr((result.inputs, result.outputs)) == repr((graph.inputs, graph.outputs))
-    feeds = random_feeds(graph)
+    feeds = random_inputs(graph)
     assert_same_results(*(run_as_written(each, feeds, arithmetic) for each in (result, graph)))
     return result
 

@@ -65,10 +65,6 @@ class LiteRT:
         names = {each["index"]: each["name"] for each in self.interpreter.get_tensor_details()}
         return {names[index]: self.interpreter.get_tensor(index) for index in indices}
 
-    def is_delegated(self):
-        """Whether XNNPACK took any part of the model."""
-        return any(op["op_name"] == "DELEGATE" for op in self._operators())
-
     def reset(self):
         self.interpreter.reset_all_variables()
 
@@ -114,10 +110,6 @@ def run_litert(model, inputs):
 
 def trace_litert(model, inputs):
     return LiteRT(model, keep_tensors=True).trace(inputs)
-
-
-def run_xnnpack(model, inputs):
-    return LiteRT(model, "xnnpack").run(inputs)
 
 
 def run_micro(model, inputs):

@@ -19,7 +19,7 @@ from quantref.formats.tflite.tensors import read_quant
 from quantref.graph import UNKNOWN, Node, Operator, Shape, Value, apply, constant, make_node
 from quantref.graph.limits import MAX_RANK
 from quantref.ops.codes import Reinterpret
-from quantref.ops.dynamic import Late, Range
+from quantref.ops.dynamic import Late, Range, split_late
 from quantref.passes.folding import fold_node
 
 Options = dict[str, Any]
@@ -231,15 +231,6 @@ def builtin(
         expressible(late.keys() <= set(operands), f"{op.name} with a run-time {', '.join(late)}")
         tensors = [operand(op, late, each) for each in operands]
         return Written(name, [*values, *tensors], write_fields(fields, op))
-
-
-def split_late(node: Node) -> tuple[Any, tuple[Value, ...], dict[str, Value]]:
-    """A node's operator, its operands, and the attributes that it is given as tensors."""
-    if not isinstance(node.op, Late):
-        return node.op, node.inputs, {}
-    count = len(node.op.fields)
-    late = dict(zip(node.op.fields, node.inputs[-count:], strict=True))
-    return node.op.op, node.inputs[:-count], late
 
 
 def known(value: Value) -> np.ndarray:

@@ -44,12 +44,11 @@ def numbers_for(node: Node, rule: Rule) -> tuple[Numbers, bool]:
         return Real(rule.quantizing), True
     found = _apply_formula(node, rule)
     if isinstance(found, Numbers):
-        numbers, verified = (
-            found,
-            rule.verified and (isinstance(found, Real) or not may_overflow(node)),
-        )
+        numbers = found
+        verified = rule.verified and (isinstance(found, Real) or not may_overflow(node))
     else:
-        numbers, verified = found.numbers if found else Real(rule.quantizing), False
+        numbers = found.numbers if found else Real(rule.quantizing)
+        verified = False
     return as_table(node, numbers) or numbers, verified
 
 

@@ -114,9 +114,8 @@ def _fixed_sigmoid(node: Node, rule: Rule) -> Table | WideTable | None:
     if params is None or not is_byte(dtype):
         return None
     is_tanh = isinstance(node.op, unary.Tanh)
-    bits, zero_point = (
-        (7, integer_range(dtype)[0] + 128) if is_tanh else (8, integer_range(dtype)[0])
-    )
+    lowest, _ = integer_range(dtype)
+    bits, zero_point = (7, lowest + 128) if is_tanh else (8, lowest)
     if not has_output(node, dtype, 2.0**-bits, zero_point):
         return None
     x_scale, x_zero = params[0]

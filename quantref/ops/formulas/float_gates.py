@@ -37,7 +37,7 @@ def _polynomial(coefficients: Sequence[float], x: np.ndarray) -> np.ndarray:
     return total
 
 
-def rational_sigmoid(x: np.ndarray) -> np.ndarray:
+def _approximate_sigmoid(x: np.ndarray) -> np.ndarray:
     x = np.clip(x, -_LIMIT, _LIMIT)
     return np.maximum(x * _polynomial(_P, x * x) / _polynomial(_Q, x * x) + 0.5, 0)
 
@@ -51,7 +51,7 @@ def _table(node: Node, rule: Rule, function: Callable[[np.ndarray], np.ndarray])
 
 @formula("rational-sigmoid", Sigmoid)
 def _rational_sigmoid(node: Node, rule: Rule) -> Table | None:
-    return _table(node, rule, rational_sigmoid)
+    return _table(node, rule, _approximate_sigmoid)
 
 
 @formula("gated-hard-swish", HardSwish)

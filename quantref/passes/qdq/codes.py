@@ -7,7 +7,7 @@ import numpy as np
 from quantref.arithmetic import Arithmetic, QuantParams
 from quantref.arithmetic.dtypes import FLOAT32, is_float
 from quantref.graph import Node, Operator, Value, constant, make_node
-from quantref.ops.dynamic import Late
+from quantref.ops.dynamic import split_late
 from quantref.ops.pooling import MaxPool2D
 from quantref.ops.unary import Activate, Quantize
 from quantref.passes.folding import fold_node
@@ -51,13 +51,13 @@ class Sweep:
 
 
 def own_operator(node: Node) -> Operator:
-    return node.op.op if isinstance(node.op, Late) else node.op
+    return split_late(node)[0]
 
 
 def real_operands(node: Node) -> list[Value]:
     """The operands that hold data, not indices, conditions or late attributes."""
-    count = len(node.inputs) - (len(node.op.fields) if isinstance(node.op, Late) else 0)
-    return [value for value in node.inputs[:count] if is_float(value.type.dtype)]
+    _, operands, _ = split_late(node)
+    return [value for value in operands if is_float(value.type.dtype)]
 
 
 def selects(node: Node) -> bool:

@@ -18,12 +18,12 @@ from quantref.formats.tflite.mapping import (
     Inexpressible,
     Written,
     expressible,
-    split_late,
 )
 from quantref.formats.tflite.versions import check_types
 from quantref.graph import Node
 from quantref.ops.binary import Binary
 from quantref.ops.codes import Reinterpret
+from quantref.ops.dynamic import split_late
 
 __all__ = ["READERS", "written"]
 

@@ -19,12 +19,12 @@ from quantref.formats.tflite.mapping import (
     operand,
     read_fields,
     reads,
-    split_late,
     write_fields,
     writes,
 )
 from quantref.graph import Node, Value
 from quantref.ops.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
+from quantref.ops.dynamic import split_late
 from quantref.ops.pooling import AveragePool2D, L2Pool2D, MaxPool2D
 from quantref.ops.resize import Resize2D
 from quantref.ops.window import Window

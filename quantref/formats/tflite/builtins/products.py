@@ -18,12 +18,12 @@ from quantref.formats.tflite.mapping import (
     integers,
     read_fields,
     reads,
-    split_late,
     write_fields,
     writes,
 )
 from quantref.formats.tflite.records import type_code
 from quantref.graph import Node, Value, apply, constant
+from quantref.ops.dynamic import split_late
 from quantref.ops.indexing import Slice
 from quantref.ops.movement import Reshape, Transpose
 from quantref.ops.products import Conv2D, ConvTranspose2D, Dense, MatMul
@@ -33,7 +33,7 @@ _CONVOLUTION = _TRANSPOSED | {"dilations": pair("DilationHFactor", "DilationWFac
 _ASYMMETRIC = option("AsymmetricQuantizeInputs")
 _DENSE = {"activation": ACTIVATION, "asymmetric_inputs": _ASYMMETRIC}
 
-_INT32 = type_code("int32")
+_BIAS_TYPES = {type_code(name): name for name in ("int32", "int64")}
 
 # Between [1, height, width, outputs] and [outputs, height, width, 1], either way.
 _SWAP_DEPTHWISE = Transpose((3, 1, 2, 0))
@@ -41,16 +41,15 @@ _SWAP_DEPTHWISE = Transpose((3, 1, 2, 0))
 IMAGE_SIZE = Slice((1,), (3,))
 
 
-def _present(call: Call, w: Value, bias: Value | None) -> list[Value]:
-    if bias is None:
-        # Even with no bias, its type chooses between the 32-bit and the 64-bit kernels for int16.
-        is_narrow = call.dtype == np.int16 and call.options.get("QuantizedBiasType") == _INT32
-        return (
-            [constant(np.zeros(w.type.dims[0], np.int32))]
-            if is_narrow and w.type.rank > 1 and w.data is not None
-            else []
-        )
-    return [bias if bias.type.rank == 1 else _view(Reshape((-1,)), bias)]
+def _read_bias(call: Call, w: Value, bias: Value | None) -> list[Value]:
+    """The bias as the operator's last operands: one vector, or none."""
+    if bias is not None:
+        return [bias if bias.type.rank == 1 else _view(Reshape((-1,)), bias)]
+    # Even with no bias, its type chooses between the 32-bit and the 64-bit kernels for int16.
+    dtype = _BIAS_TYPES.get(call.options.get("QuantizedBiasType", 0))
+    if dtype and call.dtype == np.int16 and w.type.rank > 1 and w.type.is_static:
+        return [constant(np.zeros(w.type.dims[0], dtype))]
+    return []
 
 
 def _view(op: Any, value: Value) -> Value:
@@ -73,7 +72,7 @@ def _channels(x: Value, w: Value) -> int:
 def _read_convolution(call: Call, x: Value, w: Value, bias: Value | None = None) -> Results:
     groups = _channels(x, w) // w.type.dims[3]
     op = Conv2D(groups=groups, **read_fields(_CONVOLUTION, call.options))
-    return call.apply(op, x, w, *_present(call, w, bias))
+    return call.apply(op, x, w, *_read_bias(call, w, bias))
 
 
 @reads("DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions", optional=[2])
@@ -81,7 +80,7 @@ def _read_depthwise(call: Call, x: Value, w: Value, bias: Value | None = None) -
     groups = _channels(x, w)
     op = Conv2D(groups=groups, depthwise=groups == 1, **read_fields(_CONVOLUTION, call.options))
     w = _view(_SWAP_DEPTHWISE, w)
-    return call.apply(op, x, w, *_present(call, w, bias))
+    return call.apply(op, x, w, *_read_bias(call, w, bias))
 
 
 @writes(Conv2D)
@@ -123,7 +122,7 @@ def _written_bias(x: Value, w: Value, bias: Value) -> Value:
 def _bias_options(x: Value, bias: Value | None) -> Options:
     if bias is None or x.type.dtype != np.int16 or bias.type.dtype != np.int32:
         return {}
-    return {"QuantizedBiasType": _INT32}
+    return {"QuantizedBiasType": type_code("int32")}
 
 
 @reads("TRANSPOSE_CONV", "TransposeConvOptions", optional=[3])
@@ -132,7 +131,7 @@ def _read_transposed(
 ) -> Results:
     op = ConvTranspose2D(size=(1, 1), **read_fields(_TRANSPOSED, call.options))
     size = computed(IMAGE_SIZE, shape)
-    return call.apply(op, x, w, *_present(call, w, bias), rank=4, size=size)
+    return call.apply(op, x, w, *_read_bias(call, w, bias), rank=4, size=size)
 
 
 @writes(ConvTranspose2D, late=True)
@@ -162,7 +161,7 @@ def _read_dense(call: Call, x: Value, w: Value, bias: Value | None = None) -> Re
     features = w.type.shape[1]
     if not call.options["KeepNumDims"] and x.type.shape[1:] != (features,):
         x = apply(Reshape((-1, features)), x)
-    return call.apply(Dense(**read_fields(_DENSE, call.options)), x, w, *_present(call, w, bias))
+    return call.apply(Dense(**read_fields(_DENSE, call.options)), x, w, *_read_bias(call, w, bias))
 
 
 @writes(Dense)

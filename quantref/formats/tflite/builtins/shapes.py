@@ -20,14 +20,13 @@ from quantref.formats.tflite.mapping import (
     operand,
     reads,
     reinterpreted,
-    split_late,
     writes,
 )
 from quantref.formats.tflite.tensors import read_quant
 from quantref.graph import Node, Value, apply, constant, make_node
 from quantref.graph.dims import normalize_axis
 from quantref.ops.codes import Reinterpret
-from quantref.ops.dynamic import Range, ShapeOf
+from quantref.ops.dynamic import Range, ShapeOf, split_late
 from quantref.ops.movement import (
     BroadcastTo,
     Concatenate,

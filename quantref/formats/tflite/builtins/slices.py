@@ -17,14 +17,13 @@ from quantref.formats.tflite.mapping import (
     operand,
     reads,
     reinterpreted,
-    split_late,
     supplied,
     writes,
 )
 from quantref.graph import UNKNOWN, Node, Value, apply, constant
 from quantref.graph.dims import normalize_axes, normalize_axis
 from quantref.ops.binary import Add, Equal, Less
-from quantref.ops.dynamic import Range
+from quantref.ops.dynamic import Range, split_late
 from quantref.ops.indexing import Gather, GatherND, Select, Slice
 from quantref.ops.movement import ExpandDims, Squeeze
 from quantref.ops.unary import Cast, Dequantize

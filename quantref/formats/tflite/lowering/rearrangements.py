@@ -9,14 +9,15 @@ from quantref.arithmetic import quantize
 from quantref.formats.tflite.builtins.slices import END
 from quantref.formats.tflite.fields import FUSED_ACTIVATIONS
 from quantref.formats.tflite.lowering.rules import Rules, redone
-from quantref.formats.tflite.mapping import computed, integers, split_late
+from quantref.formats.tflite.mapping import computed, integers
 from quantref.graph import UNKNOWN, Node, Operator, Value, apply, constant, make_node
 from quantref.graph.dims import normalize_axes
 from quantref.ops.activation import LINEAR, Activation
 from quantref.ops.binary import ActivatedBinary, Binary, Equal, Maximum, Minimum
 from quantref.ops.blocks import DepthToSpace
 from quantref.ops.codes import Reinterpret
-from quantref.ops.dynamic import Composite, Late, Range, ShapeOf
+from quantref.ops.declaration import frozen
+from quantref.ops.dynamic import Composite, Late, Range, ShapeOf, split_late
 from quantref.ops.indexing import Gather, Select, Slice
 from quantref.ops.movement import BroadcastTo, Concatenate, ExpandDims, Reshape, Transpose, View
 from quantref.ops.normalization import AlongAxis
@@ -221,16 +222,16 @@ def _slice_every_axis(node: Node, *_: Any) -> Replacement:
     op, operands, late = split_late(node)
     if not isinstance(op, Slice):
         return None
-    lists = {name: late.get(name) for name in ("axes", "steps")}
-    if any(value is not None and value.data is None for value in lists.values()):
+    lists: dict[str, Any] = {name: late[name].data for name in ("axes", "steps") if name in late}
+    if any(data is None for data in lists.values()):
         return None
-    op = replace(op, **{name: tuple(v.data.tolist()) for name, v in lists.items() if v})  # type: ignore[union-attr]
+    op = replace(op, **{name: frozen(data) for name, data in lists.items()})
     limits = {name: late.get(name) or integers(getattr(op, name)) for name in ("starts", "stops")}
     rank, count = operands[0].type.rank, limits["starts"].type.shape[0]
     if not isinstance(count, int):
         return None
     axes = normalize_axes(op.axes or range(count), rank)
-    if axes == tuple(range(rank)) and not any(lists.values()):
+    if axes == tuple(range(rank)) and not lists:
         return None
     # An axis that is not sliced takes the limit that is appended.
     order = [axes.index(axis) if axis in axes else count for axis in range(rank)]

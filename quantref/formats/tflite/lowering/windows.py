@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from quantref.arithmetic.dtypes import integer_range, is_integer
+from quantref.arithmetic.dtypes import extremes
 from quantref.formats.tflite.builtins.images import RESIZES
 from quantref.formats.tflite.builtins.products import IMAGE_SIZE
 from quantref.formats.tflite.builtins.shapes import zero_fill
@@ -63,7 +63,7 @@ def _pad_convolution(node: Node, op: Conv2D, x: Value, w: Value, *bias: Value) -
 
 
 def _lowest(kind: TensorType) -> Value:
-    number = integer_range(kind.dtype)[0] if is_integer(kind.dtype) else -np.inf
+    number, _ = extremes(kind.dtype)
     return constant(np.array(number, kind.dtype), kind.quant)
 
 
