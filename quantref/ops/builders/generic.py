@@ -197,7 +197,7 @@ def declare(declaration: type[Operator], *ordered: Any, **named: Any) -> Operato
         elif key.endswith("dtype"):
             given[key] = as_dtype(value).name
         elif key == "shape":
-            given[key] = as_shape([value] if isinstance(value, int | np.integer) else value)
+            given[key] = as_shape([int(value)] if isinstance(value, int | np.integer) else value)
         elif key == "axes" or get_origin(known[key].type) is tuple:
             given[key] = frozen([value] if isinstance(value, int | np.integer) else value)
         else:
