@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -128,12 +129,13 @@ def test_an_index_out_of_range_is_an_error():
     assert interpreter.run(np.array([-5, 4]))["rows"].tolist() == [0, 4]
 
 
-def test_a_model_too_large_for_the_device_is_an_error():
-    x = ops.variable("x", (1,))
-    wide = [ops.broadcast_to(ops.add(x, index), (2**31 - 1,)) for index in range(64)]
-    graph = qr.Graph([x], wide)
-    with pytest.raises(qr.QuantrefError, match=r"out of memory.*smaller batch"):
-        qr.Interpreter(graph, "opencl").fallbacks(np.ones(1, np.float32))
+def test_a_model_too_large_for_the_device_is_an_error(network, monkeypatch):
+    interpreter = qr.Interpreter(network, "opencl")
+    device = interpreter.backend.device
+    monkeypatch.setattr(device, "info", replace(device.info, memory_bytes=1 << 20))
+    with pytest.raises(qr.QuantrefError, match=r"out of memory \(3 MiB needed.*smaller batch"):
+        interpreter.run(np.zeros((1000, 6, 5, 8), np.float32))
+    assert interpreter.run(IMAGES[0])["y"].shape == IMAGES[0].shape
 
 
 def test_a_failed_allocation_is_an_error(network):

@@ -1,6 +1,7 @@
 """The property tests of the cpu kernels, on this backend."""
 
 import inspect
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -15,8 +16,14 @@ SLOW = {
     "test_convolution",
     "test_depthwise_convolution",
     "test_dense",
+    "test_transposed_convolution",
+    "test_a_chain_keeps_every_bit",
     "test_float_pairs_are_exact",
 }
+
+# The CPU has the bits of these float definitions because it adds in float64, which devices may
+# lack. Here they have the usual tolerance for floats; their codes must still be equal.
+SUMS_IN_FLOAT64 = {"test_layer_norm"}
 
 MODULES = [
     import_module(f"tests.runtime.{path.stem}")
@@ -36,13 +43,15 @@ def _cpu_properties():
     ]
 
 
-def _on_opencl(graph, feeds, arithmetic=None, *, tolerance=1e-5, native=True):
+def _on_opencl(least_tolerance, graph, feeds, arithmetic=None, *, tolerance=1e-5, native=True):
     """The two backends have kernels for different operands; test_kernels.py checks for ours."""
+    tolerance = max(tolerance, least_tolerance)
     opencl.assert_matches_definition(graph, feeds, arithmetic, tolerance=tolerance, native=False)
 
 
 @pytest.mark.parametrize("test", _cpu_properties())
 def test_property(test, monkeypatch):
+    check = partial(_on_opencl, 1e-5 if test.__name__ in SUMS_IN_FLOAT64 else 0)
     for module in (operands, *MODULES):
-        monkeypatch.setattr(module, "assert_matches_definition", _on_opencl, raising=False)
+        monkeypatch.setattr(module, "assert_matches_definition", check, raising=False)
     test()

@@ -72,7 +72,10 @@ def assert_matches_definition(graph, feeds, arithmetic=None, *, tolerance=1e-5, 
         feeds = {graph.inputs[0].name: feeds}
     if native:
         assert not interpreter.fallbacks(feeds)
-    flipped = {name: np.flip(array) for name, array in feeds.items()}
+    # Wide integers may be coordinates, which flipping would put out of range.
+    flipped = {
+        name: a if a.dtype in (np.int32, np.int64) else np.flip(a) for name, a in feeds.items()
+    }
     plan, first = interpreter._plan(feeds)
     results = [plan.run(first), *plan.run_each([interpreter._plan(flipped)[1], first])]
     straight, turned = reference.run(feeds), reference.run(flipped)

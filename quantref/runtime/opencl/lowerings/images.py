@@ -53,6 +53,7 @@ def pool_reals(builder: Builder, step: Step) -> bool:
         "pooling.pool_reals",
         y,
         *_pooling_arguments(node),
+        isinstance(step.numbers, OrderedAverage),
         structs.activation_struct(node.op.activation),
         structs.reading(x),
         structs.writing(y, quantizing),
