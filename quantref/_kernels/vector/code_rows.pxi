@@ -197,13 +197,13 @@ cdef inline vi steps_of(Form form, const Row* row, Py_ssize_t i) noexcept nogil:
 
 cdef inline void store_row(Form form, const CodeRows* n, Row row, char* y) noexcept nogil:
     cdef Py_ssize_t i, start = 0, length = n.length
-    cdef int16_t halves[LANES]
+    cdef int16_t halves[2 * LANES]
     cdef vi steps[4]
     if n.out_bytes == 2:
         for i in range((length + LANES - 1) // LANES):
             steps[0] = steps_of(form, &row, i * LANES) + vi_splat(n.zero_point)
             vi_store_halves(halves, vi_clamp(steps[0], n.low, n.high))
-            copy_bytes(y + 2 * i * LANES, <char*>halves, 2 * min(length - i * LANES, LANES))
+            vb_store_first(y + 2 * i * LANES, vb_load(halves), 2 * min(length - i * LANES, LANES))
         return
     while start < length:
         for i in range(4):

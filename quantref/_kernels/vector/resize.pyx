@@ -180,7 +180,7 @@ cdef inline void pick_channels(const Resize* resize, const char* upper, const ch
 
     A key has the code, made signed, in its high byte, and 255 less the channel in its low byte.
     """
-    cdef Py_ssize_t channel, i, place, column = 0, pitch = plane_bytes(resize)
+    cdef Py_ssize_t channel, i, place, room, column = 0, pitch = plane_bytes(resize)
     cdef vs upper_weight = vs_splat(weights[0]), lower_weight = vs_splat(weights[1])
     cdef vs total, best, rank, offset = vs_splat(resize.offset - 32768), low_byte = vs_splat(255)
     cdef uint16_t found[2 * LANES]
@@ -198,8 +198,11 @@ cdef inline void pick_channels(const Resize* resize, const char* upper, const ch
                 wide[i] = found[i]
             else:
                 (<int32_t*>wide)[i] = found[i]
-        copy_bytes(y + column * resize.index_bytes, <const char*>wide,
-                   min(resize.out_width - column, 2 * LANES) * resize.index_bytes)
+        room = min(resize.out_width - column, 2 * LANES) * resize.index_bytes
+        for i in range(4):
+            if i * VECTOR_BYTES < room:
+                store_up_to(y + column * resize.index_bytes + i * VECTOR_BYTES,
+                            vb_load(<char*>wide + i * VECTOR_BYTES), room - i * VECTOR_BYTES)
         column += 2 * LANES
 
 
