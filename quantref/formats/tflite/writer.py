@@ -103,7 +103,11 @@ def _forms(graph: Graph) -> list[Written]:
             refusals[str(error)] += 1
             needed.update(node.inputs)
     if refusals:
-        listed = "; ".join(f"{reason} ({count} nodes)" for reason, count in refusals.items())
+        listed = "; ".join(
+            reason if n == 1 else f"{reason} ({n} nodes)" for reason, n in refusals.items()
+        )
+        if graph.format == "onnx" and not all(value.type.is_static for value in graph.inputs):
+            listed += "; it may help to fix the inputs' shapes, with --shape or qr.load(shapes=)"
         raise QuantrefError(f"cannot write this graph as .tflite: {listed}")
     return forms[::-1]
 

@@ -44,6 +44,10 @@ GRAPHS = {
         lambda x: ops.conv_transpose2d(x, weights(3, 3, 2, 4), strides=2),
     ),
     "symbolic reshape": (("n", "t", 6), lambda x: ops.reshape(x, ("n", "t", 2, 3))),
+    "symbolic initial state": (
+        ("n", 6),
+        lambda x: ops.concatenate([x, ops.broadcast_to(weights(1, 2), ("n", 2))], 1),
+    ),
     "edge padding": ((3, 4), lambda x: ops.pad(x, UNEVEN, mode="edge")),
     "negative padding": ((5, 4), lambda x: ops.pad(x, ((-1, 2), (1, -1)), mode="reflect")),
     "inner softmax": ((2, 5, 3), lambda x: ops.softmax(x, axis=1)),

@@ -1,8 +1,8 @@
 """Rewriting a graph into operators that TFLite has.
 
 There are two kinds of rule. Those in `formulas` spell an operator out in float arithmetic, so a
-quantizer needs them first, to find scales for the new tensors. Those in `rearrangements` only
-move data, so they also apply to a quantized graph, as it is written.
+quantizer needs them first, to find scales for the new tensors. Those in `rearrangements`,
+`windows` and `dynamic` only move data, so they also apply to a quantized graph, as it is written.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,6 +11,7 @@ from quantref.arithmetic import dequantize, get_arithmetic
 from quantref.arithmetic.dtypes import compute_dtype
 from quantref.formats.tflite.builtins import written
 from quantref.formats.tflite.lowering.codes import with_fixed_scales, with_signed_activations
+from quantref.formats.tflite.lowering.dynamic import LATE_ATTRIBUTES, shape_at_run_time
 from quantref.formats.tflite.lowering.formulas import FOR_INTEGERS, FORMULAS
 from quantref.formats.tflite.lowering.rearrangements import REARRANGEMENTS
 from quantref.formats.tflite.lowering.windows import WINDOWS
@@ -42,7 +43,7 @@ def legalize(graph: Graph, keep: tuple[type[Operator], ...] = ()) -> Graph:
     Operators of the types in `keep` stay as they are.
     """
 
-    def visit(node: Node) -> Replacement:
+    def visit(node: Node, _: Graph) -> Replacement:
         if isinstance(node.op, keep) or _is_narrow(node):
             return None
         return FOR_INTEGERS(node) or (None if has_builtin(node) else FORMULAS(node))
@@ -57,23 +58,28 @@ def lower(graph: Graph) -> Graph:
         folded = with_signed_activations(fold_quantization(graph, arithmetic))
         graph = with_fixed_scales(optimize(folded, arithmetic))
 
-    def visit(node: Node) -> Replacement:
+    def visit(node: Node, owner: Graph) -> Replacement:
         if has_builtin(node):
             return None
         if (known := fold_node(node, arithmetic)) is not node.outputs:
             return known
         if moved := WINDOWS(node) or REARRANGEMENTS(node):
             return moved
+        if shaped := shape_at_run_time(node, owner.inputs) or LATE_ATTRIBUTES(node):
+            return shaped
         return _in_float32(node) if _is_narrow(node) else FORMULAS(node)
 
     return _settled(graph, visit)
 
 
-def _settled(graph: Graph, visit: Callable[[Node], Replacement]) -> Graph:
+def _settled(graph: Graph, visit: Callable[[Node, Graph], Replacement]) -> Graph:
+    def swept(graph: Graph) -> Graph:
+        return transform(graph, lambda _, node: visit(node, graph))
+
     for _ in range(_MAX_SWEEPS):
-        if not any(map(visit, graph.nodes)):
+        if not any(visit(node, graph) for node in graph.nodes):
             break
-        graph = transform(graph, lambda _, node: visit(node))
+        graph = swept(graph)
     return graph
 
 

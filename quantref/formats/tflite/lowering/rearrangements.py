@@ -6,20 +6,16 @@ from typing import Any
 import numpy as np
 
 from quantref.arithmetic import quantize
-from quantref.formats.tflite.builtins.slices import END
 from quantref.formats.tflite.fields import FUSED_ACTIVATIONS
 from quantref.formats.tflite.lowering.rules import Rules, redone
 from quantref.formats.tflite.mapping import computed, integers
-from quantref.graph import UNKNOWN, Node, Operator, Value, apply, constant, make_node
-from quantref.graph.dims import normalize_axes
+from quantref.graph import Node, Operator, Value, apply, constant, make_node
 from quantref.ops.activation import LINEAR, Activation
-from quantref.ops.binary import ActivatedBinary, Binary, Equal, Maximum, Minimum
+from quantref.ops.binary import ActivatedBinary, Binary, Maximum, Minimum
 from quantref.ops.blocks import DepthToSpace
 from quantref.ops.codes import Reinterpret
-from quantref.ops.declaration import frozen
-from quantref.ops.dynamic import Composite, Late, Range, ShapeOf, split_late
-from quantref.ops.indexing import Gather, Select, Slice
-from quantref.ops.movement import BroadcastTo, Concatenate, ExpandDims, Reshape, Transpose, View
+from quantref.ops.indexing import Gather, Slice
+from quantref.ops.movement import ExpandDims, Transpose
 from quantref.ops.normalization import AlongAxis
 from quantref.ops.padding import Pad
 from quantref.ops.pooling import Pool2D
@@ -147,96 +143,3 @@ def _widen_integers(node: Node, op: Operator, *inputs: Value) -> Replacement:
         return None
     wide = apply(op, *(computed(Cast("int32"), value) for value in inputs))
     return wide if wide.type.dtype == kinds[-1].dtype else apply(Cast(kinds[-1].dtype.name), wide)
-
-
-def _shape_of(x: Value) -> Value:
-    return computed(ShapeOf("int32"), x)
-
-
-@REARRANGEMENTS.on(View, BroadcastTo)
-def _shape_at_run_time(node: Node, op: Any, x: Value) -> Replacement:
-    """Symbolic dimensions are read from the input's shape. A reshape may leave one to be found."""
-    shape, own = node.output.type.shape, x.type.shape
-    if node.output.type.is_static:
-        return None
-    if isinstance(op, ExpandDims):
-        kept = iter(range(x.type.rank))
-        added = normalize_axes(op.axes, len(shape))
-        sources = [None if axis in added else next(kept) for axis in range(len(shape))]
-    else:
-        sources = [own.index(dim) if dim in own and dim != UNKNOWN else None for dim in shape]
-    lengths, missing = _shape_of(x), 0
-    parts = []
-    for dim, source in zip(shape, sources, strict=True):
-        if isinstance(dim, int) or source is None:
-            missing += not isinstance(dim, int)
-            parts.append(integers([dim if isinstance(dim, int) else -1]))
-        else:
-            parts.append(apply(Slice((source,), (source + 1,)), lengths))
-    if missing > isinstance(op, View):
-        return None
-    inner = Reshape((-1,)) if isinstance(op, View) else BroadcastTo((1,))
-    return apply(Late(inner, ("shape",), (shape,)), x, apply(Concatenate(), *parts))
-
-
-def _late(node: Node, op: Operator, operands: Any, attributes: dict[str, Value]) -> Replacement:
-    shapes = tuple(value.type.shape for value in node.outputs)
-    quants = [value.type.quant for value in node.outputs]
-    late = Late(op, tuple(attributes), shapes)
-    return make_node(late, [*operands, *attributes.values()], quants=quants).outputs
-
-
-@REARRANGEMENTS.on(Late)
-def _narrow_attributes(node: Node, *_: Any) -> Replacement:
-    op, operands, late = split_late(node)
-    # A Composite is told its attributes' types, and has no builtin whatever they are.
-    is_narrow = all(value.type.dtype != np.int64 for value in late.values())
-    if isinstance(op, Range | Composite) or is_narrow:
-        return None
-    return _late(node, op, operands, {name: _narrowed(value) for name, value in late.items()})
-
-
-def _narrowed(value: Value) -> Value:
-    if value.type.dtype != np.int64:
-        return value
-    if value.data is not None:
-        return integers(value.data)
-    # "To the end" is often the largest int64.
-    return apply(Cast("int32"), apply(Minimum(), value, constant(np.int64(END))))
-
-
-@REARRANGEMENTS.on(Late)
-def _copy_dimensions(node: Node, *_: Any) -> Replacement:
-    op, operands, late = split_late(node)
-    if not isinstance(op, Reshape) or not op.copy_zeros:
-        return None
-    [x], shape = operands, late["shape"]
-    copied = np.minimum(np.arange(node.output.type.rank), x.type.rank - 1)
-    own = computed(Gather(), _shape_of(x), integers(copied))
-    shape = apply(Select(), apply(Equal(), shape, integers(0)), own, shape)
-    return _late(node, replace(op, copy_zeros=False), operands, {"shape": shape})
-
-
-@REARRANGEMENTS.on(Late)
-def _slice_every_axis(node: Node, *_: Any) -> Replacement:
-    op, operands, late = split_late(node)
-    if not isinstance(op, Slice):
-        return None
-    lists: dict[str, Any] = {name: late[name].data for name in ("axes", "steps") if name in late}
-    if any(data is None for data in lists.values()):
-        return None
-    op = replace(op, **{name: frozen(data) for name, data in lists.items()})
-    limits = {name: late.get(name) or integers(getattr(op, name)) for name in ("starts", "stops")}
-    rank, count = operands[0].type.rank, limits["starts"].type.shape[0]
-    if not isinstance(count, int):
-        return None
-    axes = normalize_axes(op.axes or range(count), rank)
-    if axes == tuple(range(rank)) and not lists:
-        return None
-    # An axis that is not sliced takes the limit that is appended.
-    order = [axes.index(axis) if axis in axes else count for axis in range(rank)]
-    for name, whole in (("starts", 0), ("stops", END)):
-        extended = computed(Concatenate(), limits[name], integers([whole]))
-        limits[name] = computed(Gather(), extended, integers(order))
-    steps = (*(op.steps or (1,) * count), 1)
-    return _late(node, Slice((0,), (0,), tuple(steps[i] for i in order)), operands, limits)
