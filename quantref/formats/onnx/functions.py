@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from onnx import AttributeProto, FunctionProto, NodeProto, OperatorSetIdProto, TypeProto, defs
+from onnx import FunctionProto, NodeProto, OperatorSetIdProto, TypeProto, defs
 from onnx import helper as onnx_helper
 
 from quantref.errors import QuantrefError, require
 from quantref.formats.onnx.limits import MAX_NESTING, MAX_NODES
 from quantref.formats.onnx.node import READERS
+from quantref.formats.onnx.order import nested_nodes
 from quantref.formats.onnx.tensors import Folder, code_of, type_name
 from quantref.graph import Value
 
@@ -27,17 +28,6 @@ def domain_of(name: str) -> str:
 
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {domain_of(entry.domain): entry.version for entry in imports}
-
-
-def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    """These nodes and those of their subgraphs."""
-    pending = list(nodes)
-    while pending:
-        node = pending.pop()
-        yield node
-        for attribute in node.attribute:
-            if attribute.type == AttributeProto.GRAPH:
-                pending.extend(attribute.g.node)
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,12 +17,12 @@ from quantref.formats.onnx.functions import (
     Opsets,
     check_operands,
     domain_of,
-    nested_nodes,
     opsets_of,
     standard_body,
 )
 from quantref.formats.onnx.limits import MAX_NESTING
 from quantref.formats.onnx.node import READERS, NotYetKnown, OnnxNode
+from quantref.formats.onnx.order import names_read, nested_nodes, running_order
 from quantref.formats.onnx.tensors import array_of
 from quantref.graph import Value, constant, make_node
 from quantref.ops.dynamic import ShapeOf
@@ -71,7 +71,7 @@ class Scope:
         for tensor in graph.initializer:
             array = array_of(tensor, self.context.library.folder, raw.get(tensor.name))
             self.values[tensor.name] = constant(array, name=tensor.name)
-        self._read_nodes(graph.node)
+        self._read_nodes(running_order(graph.node))
         return [self.find(output.name) for output in graph.output]
 
     def read_branch(self, graph: GraphProto, inputs: Sequence[Value] = ()) -> list[Value]:
@@ -176,18 +176,7 @@ class Scope:
             # The shape is an input under the one name that no tensor can have.
             awaited.append("")
             values[""] = self.build.apply(ShapeOf(), self.find(node.input[need.shape_of]))
-        used = (name for inner in nested_nodes([node]) for name in inner.input)
-        returned = (
-            output.name
-            for inner in nested_nodes([node])
-            for attribute in inner.attribute
-            for output in attribute.g.output
-        )
-        others = [
-            name
-            for name in dict.fromkeys([*used, *returned])
-            if name in self.values and name not in awaited
-        ]
+        others = [name for name in names_read(node) if name in self.values and name not in awaited]
         site = Site(node, (*others, *awaited), replace(self.context, depth=self.context.depth + 1))
         types = need.types[: len(node.output)]
         op = Deferred(

@@ -15,9 +15,9 @@ from quantref.formats.onnx.writers.nodes import write_nodes
 from quantref.graph import UNKNOWN, Dim, Graph, Value
 from quantref.passes.layout import SUFFIX, TRANSPOSED
 
-# The first opset with 4-bit, 16-bit and blocked quantization. A later one is written only where
-# an operator or a type needs it.
-OPSET = 21
+# A later one is written only where an operator or a type needs it. From 21 on, onnxruntime cannot
+# load a file in which it has to copy an int8 pair across a Reshape or the like.
+OPSET = 20
 
 
 def serialize(graph: Graph) -> bytes:

@@ -57,7 +57,7 @@ class Folder(Sweep):
         if codes is None:
             return
         operands = [codes.value, *(self.rebuilt[value] for value in node.inputs[1:])]
-        if _pads(node):
+        if _pads(node) and not _repeats_edges(node):
             fills = [self.rebuilt[value].data for value in others]
             if codes.params.axis is not None or any(fill is None or fill.any() for fill in fills):
                 return
@@ -127,3 +127,8 @@ class Folder(Sweep):
 
 def _pads(node: Node) -> bool:
     return isinstance(own_operator(node), Pad | SpaceToBatch)
+
+
+def _repeats_edges(node: Node) -> bool:
+    op = own_operator(node)
+    return isinstance(op, Pad) and op.mode != "constant"

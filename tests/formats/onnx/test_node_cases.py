@@ -8,7 +8,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 import quantref as qr
 from quantref.formats.onnx import write
-from quantref.formats.onnx.functions import nested_nodes
+from quantref.formats.onnx.order import nested_nodes
 from tests.support.onnx_cases import node_cases
 from tests.support.ort_models import load, session
 

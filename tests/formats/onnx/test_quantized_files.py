@@ -7,9 +7,16 @@ import pytest
 from onnxruntime import quantization
 
 import quantref as qr
-from tests.support.onnx_text import assert_like_onnxruntime, normal, parse
-from tests.support.ort_models import Builder, Params, load, random_codes
+from tests.support.onnx_text import (
+    assert_like_onnxruntime,
+    normal,
+    parse,
+    rewritten,
+    run_onnxruntime,
+)
+from tests.support.ort_models import Builder, Params, load, random_codes, session
 from tests.support.ort_quantize import quantize_with_onnxruntime
+from tests.support.runtimes import run_litert
 
 NETWORK = """
 network (float[N, 3, 8, 8] x) => (float[N, 5] y) {
@@ -127,3 +134,29 @@ def test_matmul_n_bits(bits, extra):
         zero=random_codes(rng, (6, 2 if bits == 4 else 3), "uint8"),
     )
     assert_like_onnxruntime(model, {"x": normal(3, 40)}, rewrite=False)
+
+
+def test_linear_resizing_of_codes_is_within_a_step_and_unverified():
+    builder, params = Builder(), Params(0.05, 100)
+    codes = builder.quantize(builder.input(normal(1, 2, 5, 5)), params)
+    y = builder.node("Resize", codes, "", np.float32([1, 1, 2, 3]), mode="linear")
+    interpreter = qr.Interpreter(load(builder.model(y)))
+    [expected] = run_onnxruntime(builder.model(y), builder.feeds)
+    assert np.abs(interpreter.run(builder.feeds)[y] - expected.astype(int)).max() <= 1
+    assert [node.op.name for node in interpreter.unverified()] == ["Resize2D"]
+
+
+def test_a_stock_session_loads_a_rewritten_int8_pair_before_a_reshape():
+    builder = Builder()
+    x = builder.pair(builder.input(normal(2, 3)), Params(0.05, 3, "int8"))
+    model = builder.model(builder.node("Exp", builder.node("Unsqueeze", x, np.int64([0]))))
+    original, copy = (session(each, "default") for each in (model, rewritten(load(model))))
+    np.testing.assert_array_equal(copy.run(None, builder.feeds), original.run(None, builder.feeds))
+
+
+def test_reflection_between_pairs_converts_to_tflite():
+    builder, params = Builder(), Params(0.05, 3, "int8")
+    x = builder.pair(builder.input(normal(3, 4)), params)
+    y = builder.pair(builder.node("Pad", x, np.int64([1, 2, 1, 0]), mode="reflect"), params)
+    [expected] = run_onnxruntime(builder.model(y), builder.feeds)
+    np.testing.assert_array_equal(run_litert(load(builder.model(y)), builder.feeds)[y], expected)

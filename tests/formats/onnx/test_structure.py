@@ -303,3 +303,18 @@ def test_a_model_that_folds_its_batch_into_rows_can_be_quantized():
     small, feeds = qr.quantize_model(load(model), samples), {"x": samples[1]}
     [actual], [real] = run_onnxruntime(rewritten(small), feeds), run_onnxruntime(model, feeds)
     assert 0 < np.abs(actual - real).max() < 0.03 * np.ptp(real)
+
+
+def test_nodes_may_come_in_any_order():
+    model = parse("""
+    unsorted (float[3] x, bool flag) => (float[3] y) {
+        y = Add (chosen, first)
+        chosen = If (flag) <
+            then_branch = yes () => (float[3] a) { a = Exp (second) },
+            else_branch = no () => (float[3] b) { b = Neg (first) }
+        >
+        second = Tanh (first)
+        first = Relu (x)
+    }
+    """)
+    assert_like_onnxruntime(model, *({"x": normal(3), "flag": np.array(f)} for f in (True, False)))

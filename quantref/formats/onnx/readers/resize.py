@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 from onnx import AttributeProto
 
-from quantref.arithmetic.dtypes import is_float
+from quantref.arithmetic import QuantParams
+from quantref.arithmetic.dtypes import is_byte, is_float
 from quantref.errors import require
 from quantref.formats.onnx.builder import Builder
 from quantref.formats.onnx.names import NEAREST_MODES
@@ -44,10 +45,19 @@ def _resize(node: OnnxNode) -> Value:
         exclude_outside=node.flag("exclude_outside"),
         antialias=node.flag("antialias"),
     )
-    x = node.moved() if op.moves_data else node.input()
-    require(op.moves_data or is_float(x.type.dtype), f"{method} resizing needs floats")
+    x = node.moved()
+    if op.moves_data or is_float(x.type.dtype):
+        return _read(node, op, x)
+    is_supported = is_byte(x.type.dtype) and op.coordinates != "tf_crop_and_resize"
+    require(is_supported, f"{method} resizing needs floats or 8-bit codes")
+    # As codes, the results round to nearest, and the node is reported as unverified.
+    codes = node.build.reinterpret(x, x.type.quant or QuantParams(1, 0, x.type.dtype))
+    return node.build.reinterpret(_read(node, op, codes), x.type.quant)
+
+
+def _read(node: OnnxNode, op: Resize2D, x: Value) -> Value:
     changes = _changes(node, x, op)
-    if node.opset < 11 and method == "nearest":
+    if node.opset < 11 and op.method == "nearest":
         shrinks = {(change.scale or 1) < 1 for change in changes.values()}
         require(len(shrinks) < 2, "opset 10 does not define growing and shrinking at once")
         op = replace(op, nearest="ceil" if True in shrinks else "floor")
