@@ -25,11 +25,7 @@ PLUMBING = (Quantize, Dequantize, Transpose, Reinterpret, Identity)
 
 def resting_state(graph: Graph) -> Tensors:
     """The real zeros that recurrent state starts from."""
-    kinds = {state.variable.name: state.variable.type for state in graph.states}
-    return {
-        name: np.full(kind.dims, 0 if kind.quant is None else kind.quant.zero_point, kind.dtype)
-        for name, kind in kinds.items()
-    }
+    return {state.variable.name: state.at_rest() for state in graph.states}
 
 
 def holds_codes(value: Value) -> bool:
@@ -91,6 +87,7 @@ class Segment:
         for name, value in zip(self.inputs, self.graph.inputs, strict=True):
             array = tensors[name]
             if array.dtype != value.type.dtype:
+                # The runtime holds these codes with the other sign: see `_is_alias`.
                 array = (array.view(np.uint8) ^ 128).view(value.type.dtype)
             feeds[value.name] = array
         return self._interpreter.run(feeds)[self.graph.outputs[0].name]

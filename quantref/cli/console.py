@@ -61,6 +61,8 @@ def describe_run(interpreter: Interpreter, feeds: Feeds | None) -> None:
     if feeds is not None:
         _list_nodes("Not verified against that runtime", interpreter.unverified(feeds))
         _list_nodes("No kernel on this backend, so run elsewhere", interpreter.fallbacks(feeds))
+    elif is_quantized(graph):
+        say("Which nodes are verified depends on the inputs' shapes: `run` lists them", aside=True)
 
 
 def _list_nodes(title: str, nodes: Sequence[Node]) -> None:

@@ -24,7 +24,7 @@ def format_of(path: PathLike) -> str:
 
 
 def codec(file_format: str) -> ModuleType:
-    """A format's package, with `read(data, folder) -> Graph` and `write(graph) -> bytes`."""
+    """A format's package, with `read(source, folder) -> Graph` and `write(graph) -> bytes`."""
     return import_module(f"quantref.formats.{file_format}")
 
 

@@ -30,7 +30,9 @@ def c_literal(number: float) -> str:
         return f"{number:d}u" if number >= 2**63 else f"{number:d}"
     if math.isfinite(number):
         return number.hex()
-    return "NAN" if math.isnan(number) else "INFINITY" if number > 0 else "-INFINITY"
+    if math.isnan(number):
+        return "NAN"
+    return "INFINITY" if number > 0 else "-INFINITY"
 
 
 def _as_npy(name: str, array: np.ndarray) -> bytes:

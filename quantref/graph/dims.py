@@ -87,6 +87,10 @@ Dim = int | Symbolic
 Shape = tuple[Dim, ...]
 UNKNOWN = Symbolic(())
 
+# The transpositions that turn an image of the other layout into this one.
+CHANNELS_LAST = (0, 2, 3, 1)
+CHANNELS_FIRST = (0, 3, 1, 2)
+
 
 def symbol(name: str) -> Symbolic:
     return Symbolic((((name,), 1),))

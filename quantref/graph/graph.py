@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from quantref.errors import QuantrefError, require
 from quantref.graph.printer import format_graph
 from quantref.graph.values import Node, Value
@@ -18,6 +20,10 @@ class State(NamedTuple):
 
     variable: Value
     update: Value
+
+    def at_rest(self) -> np.ndarray:
+        kind = self.variable.type
+        return np.full(kind.dims, 0 if kind.quant is None else kind.quant.zero_point, kind.dtype)
 
 
 class Graph:

@@ -110,12 +110,9 @@ class Interpreter:
     @_reporting_memory()
     def reset(self) -> None:
         """Return recurrent state to real zero."""
-        kinds = [state.variable.type for state in self.graph.states]
-        require_memory(sum(kind.nbytes for kind in kinds), "the model's recurrent state")
-        self._state = [
-            np.full(kind.dims, 0 if kind.quant is None else kind.quant.zero_point, kind.dtype)
-            for kind in kinds
-        ]
+        size = sum(state.variable.type.nbytes for state in self.graph.states)
+        require_memory(size, "the model's recurrent state")
+        self._state = [state.at_rest() for state in self.graph.states]
 
     @_reporting_memory()
     def profile(self, inputs: Inputs, repeats: int = 20) -> list[LayerTime]:

@@ -39,6 +39,13 @@ def test_inspect_prints_the_graph_and_its_arithmetic():
     assert "Conv2D(" not in quantref("inspect", "int8.tflite", "--summary").stdout
 
 
+def test_inspect_implies_no_exactness_while_shapes_are_open():
+    x = qr.ops.variable("x", ("n", 4), quant=qr.QuantParams(0.1))
+    qr.save(qr.Graph(x, qr.ops.relu(x)), "open.tflite")
+    assert "depends on the inputs' shapes" in quantref("inspect", "open.tflite").stderr
+    assert "depends on" not in quantref("inspect", "int8.tflite").stderr
+
+
 def test_unverified_nodes_are_named():
     result = quantref("run", "int8.tflite", *FEW, "--arithmetic", "cmsis-nn")
     assert re.search("Not verified.*\n  Conv2D: relu:nhwc", result.stderr)

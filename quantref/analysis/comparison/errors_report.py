@@ -155,4 +155,6 @@ class ErrorReport(Report):
 
 
 def _decibels(ratio: float | None) -> str:
-    return "" if ratio is None else "exact" if ratio == math.inf else f"{ratio:.1f}"
+    if ratio is None:
+        return ""
+    return "exact" if ratio == math.inf else f"{ratio:.1f}"

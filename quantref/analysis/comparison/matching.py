@@ -27,6 +27,7 @@ from quantref.analysis.sources import Source, read_sources
 from quantref.errors import require
 from quantref.formats.samples.naming import paired
 from quantref.graph import Graph, Operator, Value
+from quantref.graph.dims import CHANNELS_FIRST, CHANNELS_LAST
 from quantref.ops.products import Product
 from quantref.ops.unary import Dequantize, Quantize
 from quantref.passes.layout import SUFFIX, TRANSPOSED
@@ -38,7 +39,7 @@ _ALIKE = 0.1
 _BEYOND_DOUBT = 0.01
 _PARALLEL = 0.999
 _SEARCHED_TENSORS = 64
-_LAYOUTS = ((0, 2, 3, 1), (0, 3, 1, 2))
+_LAYOUTS = (CHANNELS_LAST, CHANNELS_FIRST)
 
 
 @dataclass(frozen=True, eq=False)

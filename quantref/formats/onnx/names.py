@@ -72,8 +72,5 @@ NEAREST_MODES = {
 
 AUTO_PADS = {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 
-CHANNELS_LAST = (0, 2, 3, 1)
-CHANNELS_FIRST = (0, 3, 1, 2)
-
 # The start of the name given to a dimension that the file leaves without one.
 NAMELESS = "?"

@@ -13,9 +13,9 @@ import numpy as np
 from quantref.arithmetic import QuantParams
 from quantref.errors import require
 from quantref.formats.onnx.emitter import Emitter, Input, int64s
-from quantref.formats.onnx.names import CHANNELS_FIRST
 from quantref.formats.onnx.tensors import code_of
 from quantref.graph import UNKNOWN, Dim, Graph, Node, Operator, Value
+from quantref.graph.dims import CHANNELS_FIRST
 
 # Axis i of the file's tensor is axis `layout[i]` of the value.
 Layout = tuple[int, ...]

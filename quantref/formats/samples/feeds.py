@@ -193,7 +193,6 @@ def _warn_if_out_of_range(value: Value, array: np.ndarray) -> None:
 
 def _require_finite(value: Value, array: np.ndarray) -> None:
     if array.dtype.kind not in "biu" and not np.isfinite(array).all():
-        fault = (
-            "NaN" if np.isnan(array).any() else f"infinity, or a value too large for {array.dtype}"
-        )
+        overflow = f"infinity, or a value too large for {array.dtype}"
+        fault = "NaN" if np.isnan(array).any() else overflow
         raise QuantrefError(f"input '{value.name}' holds {fault}")

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from quantref.graph import Dim, Graph, Value
-
-_TO_CHANNELS_LAST = (0, 2, 3, 1)
-_TO_CHANNELS_FIRST = (0, 3, 1, 2)
+from quantref.graph.dims import CHANNELS_FIRST, CHANNELS_LAST
 
 
 class Fit(NamedTuple):
@@ -44,7 +42,7 @@ def find_fit(graph: Graph, value: Value, shape: tuple[int, ...]) -> Fit | None:
             return Fit(reading)
     for reading in readings:
         if len(reading) == 4:
-            orders = (_TO_CHANNELS_LAST, _TO_CHANNELS_FIRST)
+            orders = (CHANNELS_LAST, CHANNELS_FIRST)
             fitting = [axes for axes in orders if matches([reading[i] for i in axes], wanted)]
             if len(fitting) == 1:
                 return Fit(reading, fitting[0])

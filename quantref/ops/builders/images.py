@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from quantref.arithmetic import QuantParams
 from quantref.errors import require
 from quantref.graph import UNKNOWN, Operator, Value, apply
-from quantref.graph.dims import unify
+from quantref.graph.dims import CHANNELS_FIRST, CHANNELS_LAST, unify
 from quantref.ops.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
 from quantref.ops.builders.generic import Operand, as_value, build, declare, naming, settled
 from quantref.ops.builders.layers import fill_for, product
@@ -23,8 +23,8 @@ from quantref.ops.window import Window
 Sizes = int | Sequence[int]
 PaddingLike = str | int | Sequence[Any]
 
-_TO_LAST = Transpose((0, 2, 3, 1))
-_TO_FIRST = Transpose((0, 3, 1, 2))
+_TO_LAST = Transpose(CHANNELS_LAST)
+_TO_FIRST = Transpose(CHANNELS_FIRST)
 
 
 def _pair(sizes: Any, what: str) -> Any:

@@ -8,9 +8,10 @@ import numpy as np
 from quantref.arithmetic import QuantParams
 from quantref.errors import require
 from quantref.formats.onnx.builder import Builder
-from quantref.formats.onnx.names import AUTO_PADS, CHANNELS_FIRST, CHANNELS_LAST
+from quantref.formats.onnx.names import AUTO_PADS
 from quantref.formats.onnx.node import NotYetKnown, OnnxNode, reads
 from quantref.graph import Operator, Value, constant
+from quantref.graph.dims import CHANNELS_FIRST, CHANNELS_LAST
 from quantref.ops import binary, reductions, unary
 from quantref.ops.blocks import DepthToSpace, SpaceToDepth
 from quantref.ops.indexing import Gather

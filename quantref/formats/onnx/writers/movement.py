@@ -7,11 +7,10 @@ import numpy as np
 from quantref.arithmetic import dequantize
 from quantref.errors import require
 from quantref.formats.onnx.emitter import int64s
-from quantref.formats.onnx.names import CHANNELS_FIRST
 from quantref.formats.onnx.placement import Layout, Placed, Placement, long_axes, natural, writes
 from quantref.formats.onnx.tensors import code_of
 from quantref.graph import UNKNOWN, Dim, Node, Shape, Value
-from quantref.graph.dims import with_dim
+from quantref.graph.dims import CHANNELS_FIRST, with_dim
 from quantref.ops import movement
 from quantref.ops.indexing import Gather, GatherElements, GatherND, Slice
 from quantref.ops.padding import Pad

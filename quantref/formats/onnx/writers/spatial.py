@@ -6,7 +6,7 @@ import numpy as np
 
 from quantref.errors import require
 from quantref.formats.onnx.emitter import Input, int64s
-from quantref.formats.onnx.names import AUTO_PADS, CHANNELS_FIRST, NEAREST_MODES
+from quantref.formats.onnx.names import AUTO_PADS, NEAREST_MODES
 from quantref.formats.onnx.placement import Placed, Placement, writes
 from quantref.formats.onnx.writers.products import (
     integer_operands,
@@ -15,6 +15,7 @@ from quantref.formats.onnx.writers.products import (
     place_sums,
 )
 from quantref.graph import Node, Value
+from quantref.graph.dims import CHANNELS_FIRST
 from quantref.ops.blocks import DepthToSpace, SpaceToDepth
 from quantref.ops.pooling import AveragePool2D, L2Pool2D, MaxPool2D
 from quantref.ops.products import Conv2D, ConvTranspose2D
