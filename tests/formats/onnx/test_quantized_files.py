@@ -160,3 +160,23 @@ def test_reflection_between_pairs_converts_to_tflite():
     y = builder.pair(builder.node("Pad", x, np.int64([1, 2, 1, 0]), mode="reflect"), params)
     [expected] = run_onnxruntime(builder.model(y), builder.feeds)
     np.testing.assert_array_equal(run_litert(load(builder.model(y)), builder.feeds)[y], expected)
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_dynamically_quantized_lstm(tmp_path, per_channel):
+    text = """
+    memory (float[T, 2, 6] x) => (float[T, 2, 2, 5] y) {
+        y = LSTM <hidden_size = 5, direction = "bidirectional"> (x, w, r, b)
+    }
+    """
+    shapes = {"w": (2, 20, 6), "r": (2, 20, 5), "b": (2, 40)}
+    model = parse(text, 17, **{name: normal(*shape) / 2 for name, shape in shapes.items()})
+    path, feeds = tmp_path / "lstm.onnx", {"x": normal(7, 2, 6)}
+    quantization.quantize_dynamic(
+        model, path, per_channel=per_channel, weight_type=quantization.QuantType.QUInt8
+    )
+    small = onnx.load(path)
+    assert "DynamicQuantizeLSTM" in operators(small)
+    [expected] = run_onnxruntime(small, feeds)
+    actual = qr.Interpreter(load(small)).run(feeds)["y"]
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 * np.ptp(expected))

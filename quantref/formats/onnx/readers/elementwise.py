@@ -15,7 +15,6 @@ from quantref.graph import Operator, TensorType, Value
 from quantref.ops import binary, unary
 from quantref.ops.activation import RELU, Activation
 from quantref.ops.indexing import Select
-from quantref.ops.unary import Expm1, Log1p
 
 
 @reads(*ELEMENTWISE)
@@ -58,11 +57,6 @@ def _bit_shift(node: OnnxNode) -> Value:
 @reads("Where")
 def _where(node: OnnxNode) -> Value:
     return node.build.apply(Select(), *node.inputs())
-
-
-@reads("Log1p", "Expm1")
-def _near_zero(node: OnnxNode) -> Value:
-    return node.build.apply(Log1p() if node.kind == "Log1p" else Expm1(), node.input())
 
 
 @reads("Relu")
@@ -114,8 +108,8 @@ def _is_inf(node: OnnxNode) -> Value:
     negative, positive = node.flag("detect_negative", True), node.flag("detect_positive", True)
     if negative and positive:
         return node.build.apply(unary.IsInf(), node.input())
-    # Nothing equals NaN.
-    sought = math.inf if positive else -math.inf if negative else math.nan
+    # If neither is sought, compare with NaN, which nothing equals.
+    sought = math.copysign(math.inf, positive - negative) if positive or negative else math.nan
     return node.build.apply(binary.Equal(), node.build.cast(node.input(), "float64"), sought)
 
 

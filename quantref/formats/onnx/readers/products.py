@@ -27,7 +27,7 @@ def matmul(build: Builder, a: Value, b: Value, quant: QuantParams | None = None)
     return build.apply(Squeeze(tuple(added)), y) if added else y
 
 
-def _require_floats(x: Value) -> None:
+def _refuse_wide_integers(x: Value) -> None:
     """Our products of integers sum in int32, which wider ones would overflow."""
     is_wide = is_integer(x.type.dtype) and x.type.dtype != "int32"
     require(not is_wide, f"products of {x.type.dtype} are not supported")
@@ -35,7 +35,7 @@ def _require_floats(x: Value) -> None:
 
 @reads("MatMul")
 def _matmul(node: OnnxNode) -> Value:
-    _require_floats(node.input())
+    _refuse_wide_integers(node.input())
     return matmul(node.build, node.input(0), node.input(1))
 
 
@@ -50,7 +50,7 @@ def dense_operands(node: OnnxNode, a: Value, b: Value) -> tuple[Value, Value]:
 
 @reads("Gemm")
 def _gemm(node: OnnxNode) -> Value:
-    _require_floats(node.input())
+    _refuse_wide_integers(node.input())
     x, w = dense_operands(node, node.input(0), node.input(1))
     alpha, beta = node.number("alpha", 1.0), node.number("beta", 1.0)
     require({alpha, beta} <= {0, 1} or not is_integer(x.type.dtype), "integers cannot be scaled")

@@ -6,11 +6,14 @@ import numpy as np
 from onnx import AttributeProto
 
 from quantref.errors import require
+from quantref.formats.onnx.builder import Builder
 from quantref.formats.onnx.node import NotYetKnown, OnnxNode, reads
 from quantref.formats.onnx.readers.control import check_steps, stack
+from quantref.formats.onnx.readers.quantized import MICROSOFT
 from quantref.graph import Operator, TensorType, Value, constant
 from quantref.ops.activation import RELU, Activation
 from quantref.ops.binary import Add, Greater, Multiply, Subtract
+from quantref.ops.codes import DynamicQuantize
 from quantref.ops.indexing import Gather, Select
 from quantref.ops.movement import ExpandDims, Split
 from quantref.ops.products import Dense
@@ -26,6 +29,8 @@ _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, T
 
 # The positions of the inputs.
 _WEIGHTS, _RECURRENCE, _BIAS, _LENGTHS, _FIRST_STATE, _PEEPHOLES = 1, 2, 3, 4, 5, 7
+# DynamicQuantizeLSTM has a scale, and then a zero point, for each of its matrices.
+_SCALES = {_WEIGHTS: 8, _RECURRENCE: 10}
 
 
 class _Cell:
@@ -59,8 +64,11 @@ class _Cell:
             total = self.apply(Activate(Activation(-self.clip, self.clip)), total)
         return self.apply(self.activations[activation], total)
 
+    def dense(self, x: Value, *weights_and_bias: Value) -> Value:
+        return self.apply(Dense(), x, *weights_and_bias)
+
     def recurrent(self, hidden: Value) -> Value:
-        return self.apply(Dense(), hidden, self.recurrence, *self.bias)
+        return self.dense(hidden, self.recurrence, *self.bias)
 
     def step(self, projected: Value, state: list[Value]) -> list[Value]:
         return [self.gate(0, projected, self.recurrent(state[0]))]
@@ -112,12 +120,44 @@ class _LstmCell(_Cell):
         return [apply(Multiply(), gate(1, cell), apply(self.activations[2], cell)), cell]
 
 
+class _DynamicLstmCell(_LstmCell):
+    """It rounds the input of each product to uint8 codes over that input's own range."""
+
+    def dense(self, x: Value, *weights_and_bias: Value) -> Value:
+        build = self.node.build
+        rounded = _dequantized(build, *build.apply_all(DynamicQuantize(), x))
+        return super().dense(rounded, *weights_and_bias)
+
+
+def _dequantized(build: Builder, codes: Value, scale: Value, zero_point: Value) -> Value:
+    steps = build.apply(Subtract(), build.cast(codes, "float32"), build.cast(zero_point, "float32"))
+    return build.apply(Multiply(), steps, scale)
+
+
 _CELLS = {"RNN": _Cell, "GRU": _GruCell, "LSTM": _LstmCell}
 
 
 @reads(*_CELLS)
 def _recurrent(node: OnnxNode) -> list[Value]:
-    x, kind = node.input(), _CELLS[node.kind]
+    return _layer(node, _CELLS[node.kind])
+
+
+@reads("DynamicQuantizeLSTM", domain=MICROSOFT)
+def _dynamic_lstm(node: OnnxNode) -> list[Value]:
+    """An LSTM with 8-bit matrices, which are stored transposed."""
+    build, operands = node.build, list(node.operands)
+    for index, scale in _SCALES.items():
+        codes = node.input(index)
+        require(codes.type.rank == 3, f"input {index} must have rank 3")
+        shape = (codes.type.shape[0], 1, -1)
+        params = (build.reshape(node.input(each), shape) for each in (scale, scale + 1))
+        operands[index] = build.transpose(_dequantized(build, codes, *params), (0, 2, 1))
+    node.operands = operands
+    return _layer(node, _DynamicLstmCell)
+
+
+def _layer(node: OnnxNode, kind: type[_Cell]) -> list[Value]:
+    x = node.input()
     directions = node.choice("direction", _DIRECTIONS, "forward")
     time_axis = int(node.flag("layout"))
     for index in (0, _WEIGHTS, _RECURRENCE):
@@ -146,7 +186,7 @@ def _recurrent(node: OnnxNode) -> list[Value]:
 def _unrolled(cell: _Cell, time_axis: int, units: int, backward: bool) -> list[Value]:
     """The hidden state after every step, then the final state."""
     node, apply, x = cell.node, cell.apply, cell.node.input()
-    projected = apply(Dense(), x, cell.operand(_WEIGHTS), *cell.input_bias)
+    projected = cell.dense(x, cell.operand(_WEIGHTS), *cell.input_bias)
     zeros = constant(np.zeros((1, units), x.type.dtype))
     state = [
         cell.operand(index, time_axis) if node.has(index) else zeros

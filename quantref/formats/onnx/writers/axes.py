@@ -44,10 +44,8 @@ def _reduce(out: Placement, node: Node, op: reductions.Reduction) -> Placed:
     is_pooling = isinstance(op, reductions.Mean) and (op.pooling or node.output.type.quant)
     if is_pooling and axes == list(range(2, len(layout))):
         y = out.emit("GlobalAveragePool", x)
-        if not op.keep_dims and node.output.type.quant is not None:
-            y = out.dequantize(
-                out.quantize(y, node.output.type.quant, ()), node.output.type.quant, ()
-            )
+        if not op.keep_dims and (quant := node.output.type.quant) is not None:
+            y = out.dequantize(out.quantize(y, quant, ()), quant, ())
         y = y if op.keep_dims else out.emit("Flatten", y)
     else:
         y = out.emit(_REDUCTIONS[type(op)], x, int64s(axes), keepdims=op.keep_dims)
@@ -123,13 +121,8 @@ def _layer_norm(out: Placement, node: Node, op: normalization.LayerNorm) -> Plac
     rank, first = source.type.rank, source.type.rank - len(op.axes)
     is_trailing = sorted(axis % rank for axis in op.axes) == list(range(first, rank))
     shape = source.type.shape[first:]
-    if (
-        op.center
-        and op.axes
-        and is_trailing
-        and affine
-        and all(v.type.shape == shape for v in affine)
-    ):
+    has_full_scale = affine and all(value.type.shape == shape for value in affine)
+    if op.center and op.axes and is_trailing and has_full_scale:
         operands = map(out.real, node.inputs)
         y = out.emit("LayerNormalization", *operands, axis=first - rank, epsilon=float(op.epsilon))
         return Placed(y, natural(source))

@@ -15,13 +15,10 @@ from quantref.ops.codes import DequantizeBlocks, DynamicQuantize, Reinterpret
 from quantref.ops.indexing import Select
 from quantref.ops.lookup import Lookup
 from quantref.ops.movement import Dropout, Identity
-from quantref.ops.unary import Expm1, Log1p
 
 _NAMES = {kind: name for name, kind in (ELEMENTWISE | VARIADIC).items()} | {
     unary.IsInf: "IsInf",
     Select: "Where",
-    Log1p: "Log1p",
-    Expm1: "Expm1",
 }
 
 

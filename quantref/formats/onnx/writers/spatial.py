@@ -116,7 +116,8 @@ def _resize(out: Placement, node: Node, op: Resize2D) -> Placed:
     if coordinates == "tf_half_pixel_for_nn":
         require(op.method == "nearest" and nearest == "floor", f"ONNX has dropped {coordinates}")
         coordinates, nearest = "half_pixel", "round_prefer_ceil"
-    region = np.array(op.region, np.float32).T.ravel()
+    # All the starts and then all the ends, with the whole of the batch and the channels.
+    region = np.array([(0, 1), (0, 1), *op.region], np.float32).T.ravel()
     x = _image(out, node)
     if op.size is None:
         target: list[Input] = [np.array((1, 1, *(op.scales or ())), np.float32)]
@@ -127,9 +128,7 @@ def _resize(out: Placement, node: Node, op: Resize2D) -> Placed:
     y = out.emit(
         "Resize",
         x,
-        np.insert(region, (0, 0, 2, 2), (0, 0, 1, 1))
-        if coordinates == "tf_crop_and_resize"
-        else None,
+        region if coordinates == "tf_crop_and_resize" else None,
         *target,
         mode=op.method,
         coordinate_transformation_mode=coordinates,
