@@ -106,7 +106,7 @@ def _forms(graph: Graph) -> list[Written]:
         listed = "; ".join(
             reason if n == 1 else f"{reason} ({n} nodes)" for reason, n in refusals.items()
         )
-        if graph.format == "onnx" and not all(value.type.is_static for value in graph.inputs):
+        if graph.format == "onnx" and ("run-time" in listed or "symbolic" in listed):
             listed += "; it may help to fix the inputs' shapes, with --shape or qr.load(shapes=)"
         raise QuantrefError(f"cannot write this graph as .tflite: {listed}")
     return forms[::-1]
