@@ -62,7 +62,7 @@ def test_the_run_command_names_its_device_and_scores_as_the_cpu_does():
 def test_without_pyopencl_the_message_says_what_to_install():
     done = command("devices", prelude="import sys; sys.modules['pyopencl'] = None")
     assert done.returncode != 0
-    assert "quantref[opencl]" in done.stderr
+    assert "pip install pyopencl" in done.stderr
     assert "Traceback" not in done.stderr
 
 

@@ -10,7 +10,7 @@ from quantref.errors import require
 
 require(
     find_spec("pyopencl"),
-    "the opencl backend needs PyOpenCL: install it with pip install 'quantref[opencl]'",
+    "the opencl backend needs PyOpenCL: install it with pip install pyopencl",
 )
 
 from quantref.runtime.opencl.backend import OpenClBackend  # noqa: E402
