@@ -12,6 +12,7 @@ from quantref.runtime.cpu.builder import Builder
 from quantref.runtime.cpu.elementwise.chain import computed
 from quantref.runtime.cpu.elementwise.storage import byte_flip, sign_bit, widened
 from quantref.runtime.lowering.axes import reshaped
+from quantref.runtime.lowering.layer import ceil_div
 
 # A long axis is reduced in this many parts, whatever the number of threads that share them.
 _PARTS = 8
@@ -94,8 +95,8 @@ def pooled(
         kernel,
         [x, rows, columns, table],
         [y],
-        tasks=lines * -(-channels // task_channels),
-        cycles=1.5 * taps * -(-channels // lanes),
+        tasks=lines * ceil_div(channels, task_channels),
+        cycles=1.5 * taps * ceil_div(channels, lanes),
     )
     return y
 

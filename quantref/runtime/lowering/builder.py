@@ -142,13 +142,6 @@ class BaseBuilder(ABC):
             return None
         return self._pending.get(users[0])
 
-    def all_users(self, value: Value) -> list[Step]:
-        """The steps that read `value`; none if it is needed in any other way."""
-        users = self.graph.users.get(value, [])
-        if value in self._outputs or not all(user in self._pending for user in users):
-            return []
-        return [self._pending[user] for user in users]
-
     def absorb(self, step: Step) -> None:
         """Declare that the calls being added also compute a later step, found by `sole_user`."""
         del self._pending[step.node]

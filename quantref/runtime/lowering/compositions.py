@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from quantref.graph import TensorType, Value, constant
+from quantref.graph import Value, constant
 from quantref.ops.blocks import BatchToSpace, SpaceToBatch
 from quantref.ops.indexing import Gather, Slice
 from quantref.ops.movement import Reshape, Transpose
 from quantref.ops.padding import Pad
 from quantref.ops.resize import Resize2D
 from quantref.ops.step import Step
+from quantref.runtime.lowering.axes import reshaped
 from quantref.runtime.lowering.builder import BaseBuilder
 
 
@@ -22,7 +23,7 @@ def _picked(builder: BaseBuilder, x: Value, axis: int, indices: np.ndarray) -> V
 
 
 def _plain(builder: BaseBuilder, x: Value) -> Value:
-    return builder.viewed(x, TensorType(x.type.dims, x.type.dtype))
+    return reshaped(builder, x, *x.type.dims)
 
 
 def _finish(builder: BaseBuilder, step: Step, result: Value) -> bool:

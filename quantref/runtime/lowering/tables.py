@@ -4,11 +4,11 @@ import numpy as np
 
 from quantref.arithmetic.dtypes import is_byte, is_integer
 from quantref.ops.step import Step
+from quantref.passes.views import has_one_scale
 
 
 def _has_single_scales(step: Step) -> bool:
-    quants = (value.type.quant for value in (*step.node.inputs, *step.node.outputs))
-    return all(quant is None or quant.axis is None for quant in quants)
+    return has_one_scale(*step.node.inputs, *step.node.outputs)
 
 
 def pair_table(step: Step) -> np.ndarray | None:

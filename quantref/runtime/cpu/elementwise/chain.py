@@ -14,6 +14,7 @@ from quantref._kernels.instruction_sets import InstructionSet
 from quantref.graph import TensorType, Value
 from quantref.ops.movement import BroadcastTo
 from quantref.runtime.cpu.builder import Builder
+from quantref.runtime.lowering.layer import ceil_div
 from quantref.runtime.lowering.strides import Axis, broadcast_strides, merged
 
 # The limits of elementwise.pyx.
@@ -131,7 +132,7 @@ def _emit(builder: Builder, expression: Term, output: Value) -> None:
         kernel,
         [*tables, *sources],
         [output],
-        tasks=-(-size // block),
+        tasks=ceil_div(size, block),
         cycles=size * (len(terms) + len(sources)) / isa.lanes,
         scratch=place_count * buffer_bytes,
         overwritable=[] if expression.routine in _NOT_IN_PLACE else alike,

@@ -225,9 +225,9 @@ def _cast(x: Expression, source: TensorType, y: TensorType, numbers: Real) -> Ex
         if y.dtype in INTS and y.dtype != np.bool_:
             return wrapped(term("int64_to_int", x), y.dtype)
         routines = {np.dtype(np.float32): "int64_to_float", np.dtype(np.bool_): "int64_to_bool"}
-        return (
-            term(routines[y.dtype], x) if y.dtype in routines else x if y.dtype == dtype else None
-        )
+        if y.dtype in routines:
+            return term(routines[y.dtype], x)
+        return x if y.dtype == dtype else None
     if dtype not in INTS:
         return None
     x = widened(x, dtype)

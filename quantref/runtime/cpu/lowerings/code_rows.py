@@ -21,6 +21,7 @@ from quantref.ops.step import Step
 from quantref.runtime.cpu.builder import Builder, lowers
 from quantref.runtime.cpu.elementwise.storage import byte_flip
 from quantref.runtime.lowering.axes import by_rows
+from quantref.runtime.lowering.layer import round_up
 
 # In the order of `Form`.
 _FORMS = (
@@ -46,7 +47,7 @@ def lower_code_rows(builder: Builder, step: Step) -> bool:
 
     def emit(x: Value, y: Value, rows: int, length: int) -> None:
         lanes = builder.isa.lanes
-        pitch = -(-length // lanes) * lanes + 4 * lanes
+        pitch = round_up(length, lanes) + 4 * lanes
         kernel = builder.isa.normalization.code_rows(
             form=_FORMS.index(type(numbers)),
             length=length,

@@ -15,6 +15,7 @@ from quantref.ops.unary import Unary
 from quantref.runtime.cpu.builder import Builder, lowers
 from quantref.runtime.cpu.elementwise import codes, reals
 from quantref.runtime.cpu.elementwise.chain import Expression, fits_one_call, store, term
+from quantref.runtime.lowering.layer import ceil_div
 from quantref.runtime.lowering.tables import wide_table
 
 _ELEMENTWISE = (Unary, Binary, Select)
@@ -72,7 +73,7 @@ def lower_dynamic_quantize(builder: Builder, step: Step) -> bool:
     if x.type.dtype != np.float32 or is_quantized(step.node):
         return False
     kernels, size = builder.isa.reduction, x.type.size
-    fields = {"size": size, "parts": min(_RANGE_PARTS, -(-size // 4096))}
+    fields = {"size": size, "parts": min(_RANGE_PARTS, ceil_div(size, 4096))}
     extremes = Value("", TensorType((fields["parts"], 2)))
     wide_zero_point = Value("", TensorType((), np.int32))
     cycles = size / builder.isa.lanes * 2

@@ -48,7 +48,7 @@ def lower_copy(builder: Builder, step: Step) -> bool:
 
 def _slices_of_transpose(builder: Builder, step: Step) -> list[Step]:
     """The readers of a transpose, if all are slices, as of attention's queries, keys and values."""
-    users = builder.all_users(step.node.output) if isinstance(step.node.op, Transpose) else []
+    users = builder.users(step.node.output) if isinstance(step.node.op, Transpose) else []
     are_slices = all(
         isinstance(user.node.op, Slice)
         and isinstance(user.numbers, Copy)

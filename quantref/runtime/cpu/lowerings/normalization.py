@@ -6,7 +6,6 @@ import numpy as np
 
 from quantref.graph import TensorType, Value, constant
 from quantref.ops.formulas import Real
-from quantref.ops.formulas.base import is_quantized
 from quantref.ops.movement import BroadcastTo, Transpose
 from quantref.ops.normalization import (
     L2Normalize,
@@ -17,6 +16,7 @@ from quantref.ops.normalization import (
 )
 from quantref.ops.reductions import Mean
 from quantref.ops.step import Step
+from quantref.passes.nodes import is_float32
 from quantref.runtime.cpu.builder import Builder, lowers
 from quantref.runtime.cpu.elementwise.chain import Expression, computed, store, term
 from quantref.runtime.cpu.pools import SUM, SUM_IN_ORDER, pooled, reduced
@@ -24,11 +24,6 @@ from quantref.runtime.lowering.axes import around_axes, by_rows, reshaped
 
 # The `Norm` of normalization.pyx.
 _DEVIATION, _ROOT_MEAN_SQUARE, _LENGTH = range(3)
-
-
-def _is_float32(step: Step) -> bool:
-    values = (*step.node.inputs, *step.node.outputs)
-    return not is_quantized(step.node) and all(v.type.dtype == np.float32 for v in values)
 
 
 def _row_cycles(builder: Builder, rows: int, length: int) -> float:
@@ -47,7 +42,7 @@ def lower_softmax(builder: Builder, step: Step) -> bool:
         cycles, scratch = _row_cycles(builder, rows, length), 4 * (max(length, 2048) + 128)
         builder.call(kernel, [x], [y], tasks=rows, cycles=cycles, scratch=scratch, overwritable=[x])
 
-    return _is_float32(step) and 1e-30 < op.beta < 1e30 and by_rows(builder, step, emit)
+    return is_float32(step.node) and 1e-30 < op.beta < 1e30 and by_rows(builder, step, emit)
 
 
 @lowers(Real, L2Normalize)
@@ -61,14 +56,14 @@ def lower_l2_normalize(builder: Builder, step: Step) -> bool:
         )
         builder.call(kernel, [x], [y], tasks=rows, cycles=_row_cycles(builder, rows, length))
 
-    return _is_float32(step) and by_rows(builder, step, emit)
+    return is_float32(step.node) and by_rows(builder, step, emit)
 
 
 @lowers(Real, LayerNorm)
 def lower_layer_norm(builder: Builder, step: Step) -> bool:
     op, (x, *affine), y = step.node.op, step.node.inputs, step.node.output
     assert isinstance(op, LayerNorm)
-    if not _is_float32(step):
+    if not is_float32(step.node):
         return False
     dims = x.type.dims
     axes = sorted({axis % len(dims) for axis in op.axes})
@@ -126,7 +121,7 @@ def _normalized_by_parts(builder: Builder, op: LayerNorm, x: Value) -> Expressio
 def lower_local_response_norm(builder: Builder, step: Step) -> bool:
     op = step.node.op
     assert isinstance(op, LocalResponseNorm)
-    if not _is_float32(step) or op.bias <= 0 or op.alpha < 0:
+    if not is_float32(step.node) or op.bias <= 0 or op.alpha < 0:
         return False
     x = around_axes(builder, step.node.inputs[0], (op.axis,))
     outer, length, inner = x.type.dims

@@ -14,6 +14,7 @@ from quantref.runtime.cpu.elementwise.chain import Expression, store, term
 from quantref.runtime.cpu.elementwise.storage import INTS, byte_flip, codes_keep_order, wrapped
 from quantref.runtime.cpu.pools import as_int32
 from quantref.runtime.lowering.axes import around_axes, reshaped
+from quantref.runtime.lowering.layer import ceil_div
 
 # The `Layout` of arg_extreme.pxi.
 _ACROSS, _SHORT_ROWS, _LONG_ROWS = range(3)
@@ -42,9 +43,9 @@ def lower_arg_extreme(builder: Builder, step: Step) -> bool:
     dtype, lanes = x.type.dtype, builder.isa.lanes
     columns = 4 * lanes // dtype.itemsize
     if inner > 1:
-        layout, tasks = _ACROSS, outer * -(-inner // columns)
+        layout, tasks = _ACROSS, outer * ceil_div(inner, columns)
     elif dtype.itemsize == 1 or length < lanes or (length <= 64 and outer >= lanes):
-        layout, tasks = _SHORT_ROWS, -(-outer // columns)
+        layout, tasks = _SHORT_ROWS, ceil_div(outer, columns)
     else:
         layout, tasks = _LONG_ROWS, outer
     kernel = builder.isa.reduction.arg_extreme(
@@ -71,8 +72,6 @@ def lower_top(builder: Builder, step: Step) -> bool:
         return False
     x = around_axes(builder, x, (op.axis,))
     outer, length, inner = x.type.dims
-    if length >= 2**31:
-        return False
 
     def turned(value: Value) -> Value:
         return builder.compute(Transpose((0, 2, 1)), value) if inner > 1 else value
