@@ -97,6 +97,16 @@ def test_a_huge_attention_mask(target, masking):
 
 
 @each_target
+def test_a_causal_mask_of_minus_infinity(target):
+    x = ops.variable("x", (1, 6, 16))
+    mask = np.triu(np.full((6, 6), -np.inf, np.float32), 1)
+    scores = ops.add(ops.matmul(ops.dense(x, weights(16, 16) / 4), x, transpose_b=True), mask)
+    graph = graph_of([x], ops.dense(ops.matmul(ops.softmax(scores), x), weights(4, 16)))
+    samples = normal(48, 6, 16)
+    assert decibels(graph, quantized(graph, samples[:40], target), samples[40:]) > 24
+
+
+@each_target
 def test_two_layers_share_weights_and_bias(target):
     """Their inputs differ in scale, so the bias needs two sets of codes, and the weights one."""
     w, bias = ops.constant(weights(16, 16) * 4), ops.constant(normal(16) * 4)

@@ -184,21 +184,21 @@ def test_a_layer_norm_in_tflite_survives_tokens_of_unlike_size():
     np.testing.assert_equal(run_micro(small, feeds), micro.run(feeds))
 
 
-def with_class_token(length):
-    text = f"""main (float[batch, {length}, 4] x) => (float[batch, ?, 3] y) {{
+def sliced_by_batch_size(length):
+    text = f"""main (float[batch, {length}, 4] x) => (float[batch, {length}, 3] y) {{
         size = Shape <end = 1> (x)
-        shape = Concat <axis = 0> (size, ones)
-        tokens = Expand(token, shape)
-        ranks = Cast <to = 1> (size)
-        joined = Concat <axis = 1> (tokens, x)
-        scaled = Div(joined, ranks)
-        y = MatMul(scaled, w)
+        count = Mod(size, three)
+        rows = Slice(table, zero, count)
+        mean = ReduceMean(rows, zero)
+        shifted = Add(x, mean)
+        y = MatMul(shifted, w)
     }}"""
-    return load(parse(text, ones=np.int64([1, 1]), token=normal(1, 1, 4), w=weights(4, 3)))
+    stored = {"zero": np.int64([0]), "three": np.int64([3]), "table": normal(3, 4)}
+    return load(parse(text, w=weights(4, 3), **stored))
 
 
 def test_a_free_batch_that_tflite_cannot_hold_becomes_one():
-    graph, samples = with_class_token(5), normal(30, 5, 4)
+    graph, samples = sliced_by_batch_size(5), normal(30, 5, 4)
     report = qr.quantize_with_report(graph, samples, target="tflite")
     assert "batch size is fixed at 1" in str(report)
     assert decibels(graph, report.graph, samples[:5]) > 30
@@ -206,7 +206,7 @@ def test_a_free_batch_that_tflite_cannot_hold_becomes_one():
 
 def test_what_the_target_cannot_hold_is_refused_before_a_sample_is_read():
     with pytest.raises(qr.QuantrefError, match=r"cannot write this graph as \.tflite.*--shape"):
-        qr.quantize_model(with_class_token("length"), map(pytest.fail, ["read"]), target="tflite")
+        qr.quantize_model(sliced_by_batch_size("length"), map(pytest.fail, ["read"]), target="tflite")
 
 
 def test_the_cifar_resnet_beats_its_published_twin():

@@ -95,7 +95,7 @@ class NoiseModel:
         return (
             tensor is not None
             and len(tensor.low) == channels_of(value)
-            and bool(np.isfinite(tensor.squares + tensor.low + tensor.high).all())
+            and bool(np.isfinite([tensor.squares, tensor.low, tensor.high]).all())
         )
 
     def gains(self, value: Value) -> np.ndarray:
