@@ -155,7 +155,7 @@ def _write_split(node: Node) -> Written:
     op, [x], late = split_late(node)
     options = {"NumSplits": len(node.outputs)}
     axis = operand(op, late, "axis")
-    lengths = [value.type.shape[op.axis] for value in node.outputs]
+    lengths = [v.type.shape[normalize_axis(op.axis, v.type.rank)] for v in node.outputs]
     if not late and len(set(lengths)) == 1:
         return Written("SPLIT", [axis, x], options)
     sizes = integers(lengths) if isinstance(op.sizes, int) else operand(op, late, "sizes")
