@@ -206,7 +206,9 @@ def test_a_free_batch_that_tflite_cannot_hold_becomes_one():
 
 def test_what_the_target_cannot_hold_is_refused_before_a_sample_is_read():
     with pytest.raises(qr.QuantrefError, match=r"cannot write this graph as \.tflite.*--shape"):
-        qr.quantize_model(sliced_by_batch_size("length"), map(pytest.fail, ["read"]), target="tflite")
+        qr.quantize_model(
+            sliced_by_batch_size("length"), map(pytest.fail, ["read"]), target="tflite"
+        )
 
 
 def test_the_cifar_resnet_beats_its_published_twin():
