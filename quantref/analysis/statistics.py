@@ -144,7 +144,7 @@ def _stored_tensors(
     entries: list[Any], stored: Mapping[str, Any]
 ) -> Iterator[tuple[str, TensorStatistics]]:
     channels = np.array([entry[1] for entry in entries], np.int64)
-    require(np.all(channels > 0), "a tensor has no channels")
+    require(np.all((channels > 0) & (channels <= MAX_CHANNELS)), "a count of channels is wrong")
     fields = np.vstack([stored[field] for field in ("lows", "highs", "squares")], dtype=np.float64)
     moments = np.hsplit(fields.reshape(5, channels.sum()), channels.cumsum())
     counts = np.asarray(stored["counts"], np.int64).reshape(len(entries), BINS)
