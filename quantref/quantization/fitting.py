@@ -17,7 +17,6 @@ from quantref.quantization.patches import sample_patches
 from quantref.quantization.rounding import MAX_FEATURES, round_with_compensation
 from quantref.quantization.streams import Stream
 from quantref.quantization.weights import Rounded, WeightFormat, round_to_nearest
-from quantref.runtime.resources import default_threads
 
 STAGE = "fitting layers"
 
@@ -38,7 +37,8 @@ def build_fitted(blueprint: Blueprint, feeds: Sequence[Feeds], workers: Workers)
     live = dict.fromkeys(value for value in graph.inputs if value in last_reader)
     done = 0
     with (
-        threadpool_limits(workers.threads or default_threads(), "blas"),
+        # A threaded BLAS sums in another order, which would make the file depend on the cores.
+        threadpool_limits(1, "blas"),
         closing(Stream(graph.format, workers)) as exact,
         closing(Stream(graph.format, workers)) as noisy,
     ):

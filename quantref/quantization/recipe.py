@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from threadpoolctl import threadpool_limits
+
 from quantref.analysis.sources import Source, with_sources
 from quantref.analysis.statistics import Statistics, TensorStatistics, collect
 from quantref.analysis.workers import Workers
@@ -54,7 +56,8 @@ class Recipe:
         placement = place(graph, target, self.default, self.overrides, tensors)
         factors = Factors()
         if options.equalize and not options.is_weight_only:
-            factors = choose_factors(graph, tensors, placement, options)
+            with threadpool_limits(1, "blas"):  # as in `build_fitted`
+                factors = choose_factors(graph, tensors, placement, options)
         self._equalized = rewrite(graph, tensors, factors, placement, target)
         self.graph = self._equalized.graph
         self._active = active_ranges(graph, self._equalized.factors)

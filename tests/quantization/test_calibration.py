@@ -12,6 +12,7 @@ import quantref as qr
 from quantref import ops
 from quantref.formats.models import codec
 from quantref.quantization import choose_range
+from tests.support import digits
 from tests.support.digits import PLAIN
 from tests.support.float_models import (
     decibels,
@@ -120,6 +121,14 @@ def test_every_source_of_the_same_samples_gives_the_same_file(tmp_path):
     sources = [tmp_path / name for name in ("stack.npy", "stack.npz", "folder")]
     sources += [samples[::-1], iter(samples), Loader(samples), [{"x": samples}]]
     assert {file_of(source) for source in sources} == {file_of(samples)}
+
+
+def test_the_number_of_threads_does_not_change_the_file():
+    one, two = (
+        qr.quantize_model(digits.float_graph(), digits.CALIBRATION, threads=count)
+        for count in (1, 2)
+    )
+    assert codec("onnx").write(one) == codec("onnx").write(two)
 
 
 def test_a_leading_axis_that_is_no_batch_stays_whole():
