@@ -13,6 +13,8 @@ from quantref.runtime.lowering.layer import Layer, ceil_div, round_up
 _WINOGRAD = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]], np.float32)
 _WINOGRAD_2D = np.kron(_WINOGRAD, _WINOGRAD)
 
+_STRETCH_BYTES = 128 << 10
+
 
 @dataclass(frozen=True)
 class Panels:
@@ -119,14 +121,14 @@ def pack(taps: np.ndarray, panels: Panels, kind: Kind, parts: np.ndarray | None 
     if parts is None or parts.max() == 1:
         weights = aligned_array(int(panels.vectors.sum()) * panels.lanes * count)
         start = 0
-        for channels in _lanes_in_use(panels):
+        for channels in _lanes_in_use(panels, count):
             block = weights[start : start + channels.size * count]
             source = words[channels].swapaxes(1, 2)
             block.reshape(source.shape)[...] = source
             start += len(block)
         return Packed(weights, np.full(len(panels), count))
     blocks, numbers, counts = [], [], []
-    for channels in _lanes_in_use(panels):
+    for channels in _lanes_in_use(panels, count):
         repeats = parts[channels].max(axis=1)
         panel, tap = np.divmod(np.repeat(np.arange(repeats.size), repeats.ravel()), count)
         block = words[channels].swapaxes(1, 2)[panel, tap]
@@ -147,9 +149,11 @@ def _as_words(taps: np.ndarray, kind: Kind) -> np.ndarray:
     return np.ascontiguousarray(taps, kind.dtype).view(np.int32)[..., 0]
 
 
-def _lanes_in_use(panels: Panels) -> list[np.ndarray]:
-    """The channels of each stretch of equally wide panels."""
-    edges = [0, *(np.flatnonzero(np.diff(panels.vectors)) + 1).tolist(), len(panels)]
+def _lanes_in_use(panels: Panels, taps: int) -> list[np.ndarray]:
+    """The channels of each stretch of equally wide panels, few enough to copy within the cache."""
+    step = ceil_div(_STRETCH_BYTES, 8 * panels.lanes * taps)
+    changes = (np.flatnonzero(np.diff(panels.vectors)) + 1).tolist()
+    edges = sorted({*range(0, len(panels), step), *changes, len(panels)})
     return [
         panels.channels[first:last, : panels.vectors[first] * panels.lanes]
         for first, last in pairwise(edges)
