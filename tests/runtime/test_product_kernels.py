@@ -166,7 +166,9 @@ def methods(monkeypatch):
 @pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
 @pytest.mark.parametrize("size", [(9, 13, 49, 40), (30, 17, 64, 24), (14, 14, 96, 35)])
 @pytest.mark.parametrize("padding", ["same", "valid"])
-def test_winograd(methods, dtype, size, padding):
+def test_winograd(methods, monkeypatch, dtype, size, padding):
+    # Where dot products of bytes are cheap, as on Arm, the costs would not choose it.
+    monkeypatch.setattr("quantref.runtime.cpu.products.method._winograd_cost", lambda *_: 0)
     height, width, channels, outputs = size
     shapes = (2, height, width, channels), (outputs, 3, 3, channels)
     check(product_case(Conv2D(padding=padding), *shapes, dtype, height, spread=200))

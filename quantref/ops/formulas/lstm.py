@@ -54,6 +54,7 @@ class IntegerLstm(Numbers):
         x, first_hidden, first_cell, w, r, bias = arrays
         kinds = [value.type for value in node.inputs]
         inputs = (centered(x, kinds[0]) @ centered(w, kinds[3]).T).astype(np.int64) + bias
+        inputs = inputs.astype(bias.dtype)  # the accumulator is as wide as the bias, and wraps
         recurrent = centered(r, kinds[4]).T
         gates = len(bias) // first_cell.shape[1]
 
