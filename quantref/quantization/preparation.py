@@ -12,6 +12,7 @@ from quantref.errors import QuantrefError, require
 from quantref.formats.models import codec
 from quantref.formats.samples import Feeds, SampleSource, feeds_for
 from quantref.graph import Graph, Node, Value, apply, constant, make_node
+from quantref.graph.dims import CHANNELS_FIRST, CHANNELS_LAST
 from quantref.ops.activation import LINEAR
 from quantref.ops.binary import Add, Divide, Multiply, SquaredDifference, Subtract
 from quantref.ops.codes import DynamicQuantize
@@ -25,9 +26,6 @@ from quantref.quantization.dataset import as_examples
 from quantref.quantization.equalization import UNIT
 from quantref.quantization.layers import bias_of, is_layer, is_real, weights_of
 from quantref.quantization.targets import TARGETS, TFLITE, Target
-
-_TO_CHANNELS_LAST = (0, 2, 3, 1)
-_TO_CHANNELS_FIRST = (0, 3, 1, 2)
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class Prepared:
         batches = feeds_for(self.source, samples, finite=True)
         for feeds in as_examples(self.source, batches, workers):
             yield {
-                name: array.transpose(_TO_CHANNELS_LAST).copy() if name in self.moved else array
+                name: array.transpose(CHANNELS_LAST).copy() if name in self.moved else array
                 for name, array in feeds.items()
             }
 
@@ -132,10 +130,10 @@ def _channels_last_inputs(graph: Graph) -> dict[str, Value]:
     images: set[str] = set()
     for node in reversed(graph.nodes):
         keeps_axes = node.output.name in images and not isinstance(node.op, Transpose | View)
-        if keeps_axes or node.op == Transpose(_TO_CHANNELS_LAST):
+        if keeps_axes or node.op == Transpose(CHANNELS_LAST):
             images.update(value.name for value in node.inputs if value.type.rank == 4)
     return {
-        value.name: Value(value.name, Transpose(_TO_CHANNELS_LAST).infer(value.type))
+        value.name: Value(value.name, Transpose(CHANNELS_LAST).infer(value.type))
         for value in graph.inputs
         if value.name in images
     }
@@ -143,8 +141,7 @@ def _channels_last_inputs(graph: Graph) -> dict[str, Value]:
 
 def _on_inputs(graph: Graph, moved: Mapping[str, Value]) -> Graph:
     restored = {
-        graph.values[name]: apply(Transpose(_TO_CHANNELS_FIRST), value)
-        for name, value in moved.items()
+        graph.values[name]: apply(Transpose(CHANNELS_FIRST), value) for name, value in moved.items()
     }
     inputs = [moved.get(value.name, value) for value in graph.inputs]
     for node in graph.nodes:
