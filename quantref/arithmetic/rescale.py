@@ -49,6 +49,11 @@ class FloatRescale:
 
     factor: np.ndarray
 
+    def __post_init__(self) -> None:
+        # A ratio of scales can overflow, and zero times infinity has no code.
+        largest = np.finfo(self.factor.dtype).max
+        object.__setattr__(self, "factor", np.asarray(np.clip(self.factor, -largest, largest)))
+
     def apply(self, values: np.ndarray) -> np.ndarray:
         product = np.asarray(values).astype(self.factor.dtype) * self.factor
         rounded = np.rint(product) if self.factor.dtype == np.float32 else round_away(product)
