@@ -34,6 +34,7 @@ def assert_matches_definition(graph, feeds, arithmetic=None, *, tolerance=1e-5, 
             with separate_tensors():
                 actual = serial.run(feeds)
             parallel.run(feeds)
+            parallel.reset()
             soil_workspaces(parallel)
             threaded = parallel.run(feeds)
         assert not (native and serial.fallbacks(feeds))
