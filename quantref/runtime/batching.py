@@ -27,8 +27,8 @@ def _next_size(seconds: float, arrays: Arrays, threads: int) -> int:
 
 def run_while_ready(
     plan: Plan, inputs: Arrays, samples: Sequence[Any], threads: int
-) -> Generator[dict[str, np.ndarray], None, int]:
-    """The outputs of the first samples, while they are just like `inputs`. Returns their count.
+) -> Generator[list[dict[str, np.ndarray]], None, int]:
+    """Batches of outputs, while the samples are just like `inputs`. Returns their count.
 
     The smallest models run in less time than Python takes to look at a sample.
     """
@@ -44,7 +44,7 @@ def run_while_ready(
         seconds = (perf_counter() - start) / len(batch)
         size = _next_size(seconds, [*inputs, *results[0].values()], threads)
         done += len(batch)
-        yield from results
+        yield results
     return done
 
 

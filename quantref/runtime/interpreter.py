@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -66,11 +66,16 @@ class Interpreter:
         self.backend = open_backend(backend, self.threads, device)
         self._arguments = (graph, backend, self.arithmetic, threads, device)
         self._output_names = tuple(value.name for value in graph.outputs)
+        from_file = graph.format is not None
+        self._traced_names = tuple(
+            value.name for value in graph.activations if not (from_file and value.synthetic)
+        )
         # Not a bound method: that cycle would hold the weights until the next collection.
         self._planner: Callable[[tuple[str, ...]], Planner] = lru_cache(_MAX_SELECTIONS)(
             partial(_plan_outputs, graph, self.backend, self.arithmetic)
         )
         self._try_latest_plan: Callable[[Inputs], Tensors | None] = _decline
+        self._try_latest_trace = self._try_latest_plan
         self.reset()
 
     def run(self, inputs: Inputs) -> Tensors:
@@ -81,31 +86,33 @@ class Interpreter:
         except MemoryError as error:
             raise out_of_memory(error) from None
 
-    @_reporting_memory()
     def trace(self, inputs: Inputs, names: Iterable[str] | None = None) -> Tensors:
         """Every activation, by its name and in its layout in the file; or only those named."""
-        if names is None:
-            from_file = self.graph.format is not None
-            names = (v.name for v in self.graph.activations if not (from_file and v.synthetic))
-        return self._compute(inputs, (names,) if isinstance(names, str) else tuple(names))
+        try:
+            if names is None:
+                return self._try_latest_trace(inputs) or self._compute(inputs, self._traced_names)
+            return self._compute(inputs, (names,) if isinstance(names, str) else tuple(names))
+        except MemoryError as error:
+            raise out_of_memory(error) from None
 
     def run_many(self, samples: Iterable[Any]) -> Iterator[Tensors]:
         """The outputs for each sample, in order. Samples hold real values.
 
         They are independent: each starts from the present recurrent state, and leaves it alone.
         """
-        with _reporting_memory():
-            yield from self._run_many(open_source(samples, self.graph))
+        return chain.from_iterable(self._results_in_groups(samples))
 
-    def _run_many(self, source: Iterable[Any]) -> Iterator[Tensors]:
-        if isinstance(source, Samples):
-            for first in islice(feeds_for(self.graph, source), 1):
-                done = yield from run_while_ready(*self._plan(first), source, self.threads)
-                source = source[done:]
-        for feeds, results in run_in_batches(self._jobs(source), self.threads):
-            if isinstance(feeds, Repeated):
-                results = [result[:1] if result.ndim else result for result in results]
-            yield dict(zip(self._output_names, results, strict=False))
+    def _results_in_groups(self, samples: Iterable[Any]) -> Iterator[list[Tensors]]:
+        with _reporting_memory():
+            source = open_source(samples, self.graph)
+            if isinstance(source, Samples):
+                for first in islice(feeds_for(self.graph, source), 1):
+                    done = yield from run_while_ready(*self._plan(first), source, self.threads)
+                    source = source[done:]
+            for feeds, results in run_in_batches(self._jobs(source), self.threads):
+                if isinstance(feeds, Repeated):
+                    results = [result[:1] if result.ndim else result for result in results]
+                yield [dict(zip(self._output_names, results, strict=False))]
 
     @_reporting_memory()
     def reset(self) -> None:
@@ -166,6 +173,8 @@ class Interpreter:
         self._state = results[len(names) :]
         if names is self._output_names and not self._state:
             self._try_latest_plan = plan.try_run
+        elif names is self._traced_names and not self._state:
+            self._try_latest_trace = plan.try_run
         return dict(zip(names, results, strict=False))
 
 

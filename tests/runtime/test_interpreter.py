@@ -7,6 +7,7 @@ import quantref as qr
 from quantref import ops
 from quantref.ops.movement import Tile
 from quantref.runtime.planner import MAX_PLANS
+from tests.support import digits
 from tests.support.backends import each_backend
 
 A, B = np.float32([[1, -2, 3], [-4, 5, -6]]), np.float32([10, 20])
@@ -142,3 +143,15 @@ def test_data_may_not_contradict_a_declared_shape():
     assert interpreter.run({"x": B, "repeats": np.int32([2])})["y"].tolist() == [-10, -20] * 2
     with pytest.raises(qr.QuantrefError, match=r"float32\[6\].*declares float32\[4\]"):
         interpreter.run({"x": B, "repeats": np.int32([3])})
+
+
+@pytest.mark.parametrize("target", ["onnx", "tflite"])
+def test_a_repeated_trace_gives_the_same_tensors_in_new_arrays(target):
+    graph = digits.read(digits.ours(target))
+    feeds = next(qr.feeds_for(graph, digits.images(1)))
+    interpreter = qr.Interpreter(graph)
+    first, second = interpreter.trace(feeds), interpreter.trace(feeds)
+    assert list(first) == list(second)
+    for key, array in first.items():
+        np.testing.assert_array_equal(second[key], array, strict=True)
+        assert not any(np.shares_memory(second[key], other) for other in (array, *feeds.values()))

@@ -10,6 +10,7 @@ import numpy as np
 
 from quantref._kernels.program import Program, view
 from quantref.graph import TensorType, Value
+from quantref.ops.movement import Transpose
 from quantref.runtime.cpu.builder import PARALLEL_CYCLES, Builder, Call, PythonWork
 from quantref.runtime.lowering.memory import plan_arena
 
@@ -26,9 +27,13 @@ def link(builder: Builder, workspaces: list[np.ndarray]) -> Program:
     places = {value: (_FIRST_INPUT + index, 0) for index, value in enumerate(graph.inputs)}
     for base, output in enumerate(graph.outputs, _FIRST_INPUT + len(graph.inputs)):
         storage = builder.storage(output)
-        if storage in places or storage.data is not None:
+        if storage.data is not None:
             storage = Value("", output.type)
             builder.python(lambda array: [array], [output], [storage])
+        elif storage in places:
+            # Each output is an array of its own. Transposing a vector copies it.
+            flat = builder.viewed(output, TensorType((output.type.size,), output.type.dtype))
+            storage = builder.compute(Transpose((0,)), flat)
         places[storage] = (base, 0)
     reused = _reuse_dying_inputs(builder, places)
     builder.calls = _with_signal_checks(builder.calls, builder.threads)
