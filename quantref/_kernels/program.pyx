@@ -150,6 +150,10 @@ def view(size_t address, Py_ssize_t size):
     return cnp.PyArray_SimpleNewFromData(1, <cnp.npy_intp*>&size, cnp.NPY_UINT8, <void*>address)
 
 
+class Unfit(Exception):
+    """A sample is not just what the kernels read."""
+
+
 cdef class Program:
     """Instructions are (label, kernel or callable, operands, range of tasks, is_parallel).
 
@@ -235,18 +239,25 @@ cdef class Program:
 
     def try_run_each(self, list samples):
         """`try_run` for each of several samples, which may lack a leading axis of 1."""
-        cdef list batch = [self.as_inputs(sample, True) for sample in samples]
-        for inputs in batch:
-            if inputs is None:
-                return None
-        return self.run_batch(batch, True)
+        try:
+            return self.run_batch(list(samples), True)
+        except Unfit:
+            return None
 
-    cdef list run_batch(self, list batch, bint by_name):
+    cdef list checked(self, sample):
+        cdef list inputs = self.as_inputs(sample, True)
+        if inputs is None:
+            raise Unfit
+        return inputs
+
+    cdef list run_batch(self, list batch, bint are_samples):
+        """Samples are checked on the way, and their outputs are named."""
         cdef int threads = min(usable_threads(self.threads), len(batch))
         cdef list errors = [], results = []
         if threads < 2:
-            results = [self.run_one(inputs, NULL) for inputs in batch]
-            return [self.named(outputs) for outputs in results] if by_name else results
+            if are_samples:
+                return [self.named(self.run_one(self.checked(each), NULL)) for each in batch]
+            return [self.run_one(inputs, NULL) for inputs in batch]
         cdef Batch shared
         shared.size = len(batch)
         shared.bound = shared.taken = 0
@@ -259,7 +270,7 @@ cdef class Program:
         shared.bases = <char**>aligned(workspace)
         with nogil, parallel(num_threads=threads):
             if threadid() == 0:
-                self.bind_batch(&shared, batch, results, by_name)
+                self.bind_batch(&shared, batch, results, are_samples)
             take_runs(&shared, <char*>shared.bases + table_bytes + threadid() * share)
         self.workspaces.append(workspace)
         if errors:
@@ -267,13 +278,15 @@ cdef class Program:
         return results
 
     cdef void bind_batch(self, Batch* shared, list batch, list results,
-                         bint by_name) noexcept with gil:
+                         bint are_samples) noexcept with gil:
         """Make the results' objects, while the other threads already fill the first ones."""
         cdef Py_ssize_t item
         try:
             for item in range(shared.size):
+                if are_samples:
+                    batch[item] = self.checked(batch[item])
                 outputs = self.bind(batch[item], shared.bases + item * shared.base_count)
-                results.append(self.named(outputs) if by_name else outputs)
+                results.append(self.named(outputs) if are_samples else outputs)
                 if item % 16 == 0:
                     atomic_store(&shared.bound, item + 1, RELEASE)
         except BaseException as error:

@@ -9,7 +9,7 @@ import re
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +76,9 @@ class Samples(Sequence[Any]):
         return len(self.positions)
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self._read, self.positions)
+        # An array in memory gives its rows fastest by itself.
+        blocks = self.blocks() if type(self._stack) is np.ndarray else None
+        return map(self._read, self.positions) if blocks is None else chain.from_iterable(blocks)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
