@@ -9,7 +9,6 @@ import pytest
 import quantref as qr
 from quantref.graph import Value
 from quantref.ops.movement import Reshape
-from quantref.passes.engine import transform
 from tests.support.opencl import assert_same_arrays
 from tests.support.runtimes import LiteRT, random_inputs
 from tests.support.shared import shared_path
@@ -30,14 +29,14 @@ def path_of(name):
 
 def with_batch(graph, images):
     """A classifier whose file fixes its batch at one, for a batch of `images`."""
-
-    def visit(_, node):
-        if isinstance(node.op, Reshape):
-            return node.with_inputs(node.inputs, Reshape((-1, *node.op.shape[1:]))).outputs
-        return None
-
     [x] = graph.inputs
-    return transform(graph, visit, [Value(x.name, x.type.with_shape((images, *x.type.shape[1:])))])
+    twins = {x: Value(x.name, x.type.with_shape((images, *x.type.shape[1:])))}
+    for node in graph.nodes:
+        op = Reshape((-1, *node.op.shape[1:])) if isinstance(node.op, Reshape) else node.op
+        twin = node.with_inputs([twins.get(value, value) for value in node.inputs], op)
+        twins.update(zip(node.outputs, twin.outputs, strict=True))
+    outputs = [twins[value] for value in graph.outputs]
+    return graph.replace(inputs=[twins[x]], outputs=outputs)
 
 
 check = partial(assert_same_arrays, tolerance=1e-4)
