@@ -75,7 +75,7 @@ class Interpreter:
             partial(_plan_outputs, graph, self.backend, self.arithmetic)
         )
         self._try_latest_plan: Callable[[Inputs], Tensors | None] = _decline
-        self._try_latest_trace = self._try_latest_plan
+        self._try_latest_trace: Callable[[Inputs], Tensors | None] = _decline
         self.reset()
 
     def run(self, inputs: Inputs) -> Tensors:
