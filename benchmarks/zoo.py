@@ -6,18 +6,8 @@ from PIL import Image
 from tests.support import hub
 from tests.support.ort_quantize import quantize_with_onnxruntime
 from tests.support.runtimes import random_inputs
-from tests.support.shared import shared_path
+from tests.support.shared import TFLITE_INT8, shared_path
 
-TFLITE_INT8 = [
-    "ad01_int8",
-    "kws_ref_model",
-    "vww_96_int8",
-    "pretrainedResnet_quant",
-    "mobilenet_v1_0.25_128_quant",
-    "mobilenet_v2_1.0_224_quant",
-    "tf2_mobilenet_v2_1.0_224_ptq",
-    "deeplabv3_mnv2_dm05_pascal_quant",
-]
 TFLITE_FLOAT = ["pretrainedResnet", "vww_96_float"]
 ONNX = [
     "resnet18.a1_in1k",

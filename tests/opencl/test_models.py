@@ -6,22 +6,11 @@ import pytest
 import quantref as qr
 from tests.support.opencl import assert_same_arrays, needs_opencl
 from tests.support.runtimes import random_inputs
-from tests.support.shared import shared_path
+from tests.support.shared import TFLITE_INT8, shared_path
 
 pytestmark = needs_opencl
 
-EIGHT_BIT = [
-    "ad01_int8",
-    "kws_ref_model",
-    "vww_96_int8",
-    "pretrainedResnet_quant",
-    "mobilenet_v1_0.25_128_quant",
-    "mobilenet_v2_1.0_224_quant",
-    "tf2_mobilenet_v2_1.0_224_ptq",
-    "deeplabv3_mnv2_dm05_pascal_quant",
-    "micro_speech_quantized",
-    "person_detect",
-]
+EIGHT_BIT = [*TFLITE_INT8, "micro_speech_quantized", "person_detect"]
 
 
 def assert_same_tensors(graph, arithmetic=None, tolerance=0):
