@@ -122,6 +122,7 @@ def growth(work, warming, count):
 
 def test_memory_is_flat_over_100000_runs():
     interpreter, image = qr.Interpreter(small_network(), threads=2), IMAGES[:1]
+    gc.collect()  # or arrays that earlier tests left behind would count, and then vanish
     dtype_references = sys.getrefcount(image.dtype)
 
     def work(count):
