@@ -34,13 +34,14 @@ _LITERT = {
     **rules("Add Subtract", "add", _ALL_PAIRS),
     **rules("Multiply", "multiply", _ALL_PAIRS),
     **rules("Divide", "divide", _ALL_PAIRS),
-    **rules("SquaredDifference", "squared-difference", "int8,int8"),
+    **only("SquaredDifference", "squared-difference", "int8,int8"),
     **rules("PRelu", "prelu", "int8,int8 uint8,uint8"),
-    **rules(COMPARISONS, "compare", "int8,int8 uint8,uint8"),
+    **only(COMPARISONS, "compare", "int8,int8 uint8,uint8"),
+    **only("Equal NotEqual", "compare", "int16,int16"),
     **rules("Maximum Minimum ReduceMax ReduceMin", "codes", _ALL),
     **rules("ArgMax ArgMin", "real", "int8 uint8"),
     **rules("Mean Sum", "sum", _ALL),
-    **rules(
+    **only(
         "ReduceProduct", Rule("running-product", Rounding.SINGLE, multiplier_bits=16), "int8 int16"
     ),
     **rules("AveragePool2D MaxPool2D", "pool", _ALL),

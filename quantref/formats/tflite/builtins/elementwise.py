@@ -57,8 +57,6 @@ _BINARY: dict[str, Operator] = {
     "FLOOR_DIV": binary.FloorDivide(),
     "FLOOR_MOD": binary.FloorMod(),
     "GREATER": binary.Greater(),
-    "GREATER_EQUAL": binary.GreaterEqual(),
-    "LESS": binary.Less(),
     "LESS_EQUAL": binary.LessEqual(),
     "LOGICAL_AND": binary.LogicalAnd(),
     "LOGICAL_OR": binary.LogicalOr(),
@@ -74,6 +72,28 @@ for _name, _op in _UNARY.items():
     builtin(_name, _op)
 for _name, _op in _BINARY.items():
     builtin(_name, _op, inputs=2)
+
+
+def _order_of_codes(name: str, op: binary.Comparison) -> None:
+    """Given int16 tensors, these builtins compare the codes and ignore the scales."""
+
+    def ignores_scales(a: Value, b: Value) -> bool:
+        return a.type.dtype == np.int16 and a.type.quant != b.type.quant
+
+    @reads(name)
+    def read(call: Call, a: Value, b: Value) -> Results:
+        if ignores_scales(a, b):
+            a, b = reinterpreted(a, None), reinterpreted(b, None)
+        return call.apply(op, a, b)
+
+    @writes(type(op))
+    def write(node: Node) -> Written:
+        expressible(not ignores_scales(*node.inputs), f"{name} of int16 with two scales")
+        return Written(name, node.inputs)
+
+
+_order_of_codes("LESS", binary.Less())
+_order_of_codes("GREATER_EQUAL", binary.GreaterEqual())
 
 
 def _write_slope(activation: Activation) -> Options:
