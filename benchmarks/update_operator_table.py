@@ -7,6 +7,7 @@ import math
 from collections import defaultdict
 from statistics import geometric_mean
 
+from benchmarks.operator_cases import CASES, TYPES
 from benchmarks.update_tables import ROOT, measure, rewrite, table
 
 SIZES = ("small", "large")
@@ -14,31 +15,42 @@ SIZES = ("small", "large")
 
 def main():
     results = measure("benchmarks/test_operators.py")
-    # By case and size: our time, and the fastest peer's.
-    times = defaultdict(lambda: {size: [math.inf, math.inf] for size in SIZES})
+    # By operator, type and size: our time, and the fastest peer's.
+    times, in_numpy = defaultdict(lambda: [math.inf, math.inf]), set()
     for each in results["benchmarks"]:
-        case = each["params"]
-        pair, side = times[case["name"], case["dtype"]][case["size"]], case["runtime"] != "quantref"
-        pair[side] = min(pair[side], each["stats"]["median"])
+        given = each["params"]
+        case, side = (given["name"], given["kind"], given["size"]), given["runtime"] != "quantref"
+        times[case][side] = min(times[case][side], each["stats"]["median"])
+        if each["extra_info"]["is_in_numpy"]:
+            in_numpy.add(case)
+    ratios = {case: peer / ours for case, (ours, peer) in times.items()}
 
-    def cells(case):
-        pairs = times[case].values() if case in times else ()
-        return [f"{ours * 1e6:,.1f} ({peer / ours:.2f})" for ours, peer in pairs] or ["", ""]
+    def cell(*case):
+        return f"{times[case][0] * 1e6:,.1f} ({ratios[case]:.2f})" if case in times else ""
 
-    common = ("float32", "int8")
-    names = dict.fromkeys(name for name, dtype in times if dtype in common)
-    header = ["Operator", *(f"{dtype}, {size}" for dtype in common for size in SIZES)]
-    rows = [[name, *(cell for dtype in common for cell in cells((name, dtype)))] for name in names]
-    others = [[*case, *cells(case)] for case in times if case[1] not in common]
-    ratios = [peer / ours for sizes in times.values() for ours, peer in sizes.values()]
-    summary = (
-        f"Over these {len(ratios)} cases, the ratio's geometric mean is "
-        f"{geometric_mean(ratios):.2f} and its least value is {min(ratios):.2f}.\n"
-    )
+    def summary(label, cases):
+        worst, mean = min(cases, key=ratios.get), geometric_mean(map(ratios.get, cases))
+        return [label, f"{len(cases):,}", f"{mean:.2f}", f"{ratios[worst]:.2f}", ", ".join(worst)]
+
+    by_type = [summary(kind, [case for case in times if case[1] == kind]) for kind in TYPES]
+    columns = [(kind, size) for kind in ("float32", "int8") for size in SIZES]
+    rows = [[name, *(cell(name, *column) for column in columns)] for name in CASES]
     tables = [
-        summary,
-        table("float32 and int8", header, rows),
-        table("Other types", ["Operator", "Type", *SIZES], others),
+        table(
+            "Each type",
+            ["Type", "Cases", "Geometric mean of the ratios", "Least ratio", "Where"],
+            [*by_type, summary("**All**", times)],
+        ),
+        table(
+            "float32 and int8",
+            ["Operator", *map(", ".join, columns)],
+            [row for row in rows if any(row[1:])],
+        ),
+        table(
+            "The cases that run in NumPy",
+            ["Case", "Time"],
+            [[", ".join(case), cell(*case)] for case in sorted(in_numpy)],
+        ),
     ]
     rewrite(ROOT / "docs/operator-speed.md", results, tables)
 

@@ -36,6 +36,7 @@ class InstructionSet:
             reduction,
             resize,
             sequence,
+            suppression,
         )
 
     def __getattr__(self, module: str) -> Any:

@@ -37,6 +37,7 @@ PRIMITIVE double vd_first(vd v) { return v[0]; }
 #ifdef QR_X86 /* ------------------------------------------------------------------------ x86 */
 
 #define vf_fma_exactly vf_fma
+PRIMITIVE vd vd_fma(vd sum, vd a, vd b) { return X86(fmadd_pd)(a, b, sum); }
 PRIMITIVE vf vf_sqrt(vf v) { return (vf)X86(sqrt_ps)(NATIVE_F(v)); }
 PRIMITIVE vb vb_pack(vi a, vi b, vi c, vi d, vs offset) {
     vs low = (vs)X86(adds_epi16)(X86(packs_epi32)(NATIVE(a), NATIVE(b)), NATIVE(offset));
@@ -107,6 +108,7 @@ PRIMITIVE vf vf_fma_exactly(vf sum, vf a, vf b) {
     EACH(i, LANES) sum[i] = __builtin_fmaf(a[i], b[i], sum[i]);
     return sum;
 }
+PRIMITIVE vd vd_fma(vd sum, vd a, vd b) { return sum + a * b; }
 PRIMITIVE vf vf_sqrt(vf v) {
     EACH(i, LANES) v[i] = __builtin_sqrtf(v[i]);
     return v;

@@ -30,6 +30,7 @@ cdef extern from "simd_lanes.h" nogil:
     vf vf_load_float16(const void* p)
     void vf_store_float16(void* p, vf v)
     vd vd_splat(double x)
+    vd vd_fma(vd sum, vd a, vd b)
     vd vf_to_double(vf v, int half)
     void vd_store_floats(void* p, vd v)
 

@@ -31,11 +31,12 @@ class FixedRescale:
     def apply(self, values: np.ndarray) -> np.ndarray:
         wide = np.asarray(values, np.int64)
         if self._may_overflow(wide):
-            exact = self._shifted(wide.astype(object))
+            exact = self.in_own_width(wide.astype(object))
             return np.asarray(np.clip(exact, -(2**62), 2**62), np.int64)
-        return self._shifted(wide)
+        return self.in_own_width(wide)
 
-    def _shifted(self, wide: np.ndarray) -> np.ndarray:
+    def in_own_width(self, wide: np.ndarray) -> np.ndarray:
+        """The formula as it stands, for values that cannot overflow it."""
         return (wide * self.multiplier + self.offset - (wide < 0) * self.tie) >> self.shift
 
     def _may_overflow(self, wide: np.ndarray) -> bool:

@@ -104,5 +104,5 @@ class DequantizeBlocks(Operator):
         blocks = np.arange(codes.shape[self.axis]) // self.block
         steps = codes.astype(scale.dtype)
         if zero_point is not None:
-            steps -= zero_point.astype(scale.dtype).take(blocks, self.axis)
+            steps = steps - zero_point.astype(scale.dtype).take(blocks, self.axis)
         return steps * scale.take(blocks, self.axis)

@@ -77,6 +77,10 @@ class DetectBoxes(Operator):
         table[0, places, 5] = scores[boxes[:, None], kinds]
         return table[..., :4], table[..., 4], table[..., 5], np.array([len(boxes)])
 
+    @property
+    def lowest_score(self) -> np.float32:
+        return np.float32(max(self.min_score, float(np.finfo(np.float32).min)))
+
     def _decode(self, encodings: np.ndarray, anchors: np.ndarray) -> np.ndarray:
         steps = encodings.astype(np.float64) / np.array(self.scales, np.float32)
         centres = (steps[:, :2] * anchors[:, 2:] + anchors[:, :2]).astype(np.float32)
@@ -88,10 +92,9 @@ class DetectBoxes(Operator):
         left = np.fmax(scores, -np.inf, order="C")  # a copy in which NaN never wins
         lows, highs = corners[:, :2], corners[:, 2:]
         bests = left.max(1, initial=-np.inf)
-        lowest = np.float32(max(self.min_score, float(np.finfo(np.float32).min)))
         counts = np.zeros(len(left), int)
         found: list[tuple[int, int]] = []
-        while len(found) < self.max_detections and bests.max() >= lowest:
+        while len(found) < self.max_detections and bests.max() >= self.lowest_score:
             row = int(bests.argmax())
             box = int(left[row].argmax())
             found.append((row, box))

@@ -79,12 +79,11 @@ class LocalResponseNorm(AlongAxis):
 
     def compute(self, x: np.ndarray) -> np.ndarray:
         squares = np.moveaxis(x * x, self.axis, 0)
-        sums = squares.copy()
-        for distance in range(1, min(self.size // 2 + 1, len(squares))):
-            sums[:-distance] += squares[distance:]
-            if distance <= (self.size - 1) // 2:
-                sums[distance:] += squares[:-distance]
-        return x / (self.bias + self.alpha * np.moveaxis(sums, 0, self.axis)) ** self.beta
+        sums, reach = np.zeros_like(squares), len(squares) - 1
+        for offset in range(-min((self.size - 1) // 2, reach), min(self.size // 2, reach) + 1):
+            count = len(squares) - abs(offset)
+            sums[max(-offset, 0) :][:count] += squares[max(offset, 0) :][:count]
+        return x / np.power(self.bias + self.alpha * np.moveaxis(sums, 0, self.axis), self.beta)
 
 
 @operator
@@ -155,6 +154,6 @@ class BatchNorm(Operator):
         return factor, -mean * factor + (beta if self.center else 0)
 
     def compute(self, x: np.ndarray, *parameters: np.ndarray) -> tuple[np.ndarray, ...]:
-        factor, offset = self.affine(*parameters)
-        normalized = np.moveaxis(x, self.axis, -1) * factor + offset
-        return np.moveaxis(normalized, -1, self.axis), *parameters[2:]
+        shape = x.shape[self.axis], *[1] * (x.ndim - 1 - self.axis % x.ndim)
+        factor, offset = (vector.reshape(*shape) for vector in self.affine(*parameters))
+        return x * factor + offset, *parameters[2:]

@@ -36,7 +36,8 @@ class Reduction(Operator):
 
     def compute(self, x: np.ndarray) -> np.ndarray:
         axes = self.distinct_axes(x.ndim)
-        return self.function.reduce(x, axes, keepdims=self.keep_dims, initial=self.initial(x.dtype))
+        initial = self.initial(x.dtype)
+        return self.function.reduce(x, axes, x.dtype, keepdims=self.keep_dims, initial=initial)
 
     def initial(self, dtype: np.dtype) -> Any:
         """The result for no elements."""

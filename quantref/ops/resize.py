@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Literal
 
 import numpy as np
@@ -135,5 +136,7 @@ class Resize2D(Operator):
         columns, column_weights = self.taps(x.shape[2], 1)
         if self.moves_data:
             return x[:, rows, columns.T]
-        tall = (x[:, rows] * row_weights[:, :, None, None]).sum(2)
-        return (tall[:, :, columns] * column_weights[:, :, None]).sum(3)
+        taps = zip(rows.T, row_weights.T, strict=True)
+        tall = reduce(np.add, (x[:, tap] * weights[:, None, None] for tap, weights in taps))
+        taps = zip(columns.T, column_weights.T, strict=True)
+        return reduce(np.add, (tall[:, :, tap] * weights[:, None] for tap, weights in taps))

@@ -16,7 +16,7 @@ class NonZero(Operator):
         return TensorType((x.rank, UNKNOWN), np.int64)
 
     def compute(self, x: np.ndarray) -> np.ndarray:
-        return np.argwhere(x).T
+        return np.array((x != 0).nonzero()) if x.ndim else np.argwhere(x).T
 
 
 def overlaps(low: np.ndarray, high: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from quantref.ops.binary import Add, Multiply
 from quantref.ops.declaration import declared_operators
 from quantref.ops.formulas import Numbers, numbers_for
 from quantref.ops.products import Conv2D, MatMul
-from quantref.ops.unary import Activate
+from quantref.ops.unary import Activate, Cast
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +37,16 @@ class Step:
             raise QuantrefError(f"{self.node}: {error}") from None
         results = results if isinstance(results, tuple) else (results,)
         return tuple(
-            np.asarray(result, value.type.dtype)
+            _as_stored(np.asarray(result), value.type.dtype)
             for result, value in zip(results, self.node.outputs, strict=True)
         )
+
+
+def _as_stored(result: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if result.dtype == dtype:
+        return result
+    with np.errstate(all="ignore"):
+        return Cast(dtype.name).compute(result)
 
 
 def check_arithmetic(arithmetic: Arithmetic) -> None:

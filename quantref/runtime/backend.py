@@ -1,7 +1,7 @@
 """What the interpreter asks of a backend."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -12,6 +12,9 @@ from quantref.graph import Graph, Node
 from quantref.ops.step import Step
 
 Arrays = list[np.ndarray]
+
+# How many input shapes, or values of an attribute, keep their plans.
+MAX_PLANS = 16
 
 # Imported on demand, so that a missing optional library affects its own backend only.
 _BACKENDS = {
@@ -60,6 +63,10 @@ class Backend(ABC):
     @abstractmethod
     def compile(self, graph: Graph, steps: Sequence[Step]) -> Plan:
         """A plan for a graph with static types, given a step for each of its nodes."""
+
+    def selector(self, step: Step) -> Callable[[Arrays], Arrays]:
+        """What computes a step whose output shapes depend on data, from all its inputs."""
+        return lambda inputs: [np.array(result, order="C") for result in step.evaluate(*inputs)]
 
 
 def open_backend(name: str, threads: int, device: int | str | None) -> Backend:

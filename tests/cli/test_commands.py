@@ -53,9 +53,9 @@ def test_unverified_nodes_are_named():
 
 
 def test_fallbacks_are_named():
-    x = ops.variable("x", [1, 4])
-    qr.save(qr.Graph([x], [ops.atanh(x, name="rare")]), "rare.onnx")
-    assert re.search("No kernel.*\n  Atanh: ", quantref("inspect", "rare.onnx").stderr)
+    x = ops.variable("x", [4, 4])
+    qr.save(qr.Graph([x], [ops.einsum(x, equation="ii->i", name="rare")]), "rare.onnx")
+    assert re.search("No kernel.*\n  Einsum: ", quantref("inspect", "rare.onnx").stderr)
 
 
 def test_run_saves_what_the_interpreter_gives():

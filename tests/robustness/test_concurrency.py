@@ -12,8 +12,8 @@ import pytest
 import quantref as qr
 from quantref import ops
 from quantref._kernels.cpu import has_openmp
+from quantref.runtime.backend import MAX_PLANS
 from quantref.runtime.cpu import linker
-from quantref.runtime.planner import MAX_PLANS
 from tests.robustness.seeds import IMAGES, small_network
 from tests.support.child import run_code
 from tests.support.kernels import assert_matches_definition, random_array

@@ -41,6 +41,10 @@ APPROXIMATE_FUNCTIONS = {
     unary.Log(): 0,
     unary.Sin(): 1e-10,
     unary.Cos(): 1e-10,
+    unary.Tan(): 1e-44,
+    unary.Asin(): 1e-44,
+    unary.Acos(): 0,
+    unary.Atan(): 1e-44,
     unary.Softplus(): 2e-38,
     unary.Sigmoid(): 2e-38,
     unary.Silu(): 1e-35,
@@ -237,6 +241,33 @@ def test_pairs_of_codes(pair, dtype, data, seed):
     check_operator(
         op, operands, data.draw(st.sampled_from(PRESETS)), quant, native=dtype != "int16"
     )
+
+
+@settings(max_examples=30)
+@given(st.sampled_from([binary.Divide(), binary.PRelu(), *COMPARISONS]), st.booleans(), SEEDS)
+def test_pairs_of_int16_codes(op, has_one_scale, seed):
+    rng = np.random.default_rng(seed)
+    quants = [qr.QuantParams(10 ** rng.uniform(-5, -2), 0, "int16") for _ in range(3)]
+    # Every width of a number, zero among them, meets every other.
+    codes = rng.integers(-(2**15), 2**15, (2, 3000), "int16") >> rng.integers(
+        0, 16, (2, 3000), "int16"
+    )
+    a = variable("a", (3000,), quant=quants[0]), codes[0]
+    b = variable("b", (3000,), quant=quants[not has_one_scale]), codes[1]
+    for preset in ("litert", "tflite-micro"):
+        check_operator(op, [a, b], preset, None if op in COMPARISONS else quants[2])
+
+
+@pytest.mark.parametrize("op", [binary.Mod(), binary.FloorMod()], ids=repr)
+@pytest.mark.parametrize("octaves", [3, 13, 60])
+def test_float_remainders_are_exact(op, octaves):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(2, 5000)) * 2.0 ** rng.integers(-octaves, octaves, (2, 5000))
+    a, b = a.astype(np.float32), (b + np.sign(b) * 2.0**-octaves).astype(np.float32)
+    a[::3] = b[::3] * np.rint(a[::3] / b[::3])  # at a multiple, or next to one
+    x, y = variable("a", a.shape), variable("b", b.shape)
+    graph = Graph([x, y], [apply(op, x, y, name="y")])
+    assert qr.Interpreter(graph).run({"a": a, "b": b})["y"].tobytes() == op.compute(a, b).tobytes()
 
 
 @pytest.mark.parametrize("rounding", Rounding)

@@ -6,7 +6,7 @@ import pytest
 import quantref as qr
 from quantref import ops
 from quantref.ops.movement import Tile
-from quantref.runtime.planner import MAX_PLANS
+from quantref.runtime.backend import MAX_PLANS
 from tests.support import digits
 from tests.support.backends import each_backend
 

@@ -8,7 +8,7 @@ import pytest
 import quantref as qr
 from quantref import ops
 from quantref.graph import UNKNOWN, symbol
-from quantref.runtime.planner import MAX_PLANS
+from quantref.runtime.backend import MAX_PLANS
 from tests.support.backends import each_backend, evaluate
 
 FLOATS = pytest.mark.parametrize("dtype", ["float16", "float32"])

@@ -5,15 +5,18 @@ A task is one block of the output, small enough for the first-level cache. Each 
 `quantref.runtime.cpu.elementwise` turns steps into routines.
 """
 
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from quantref._kernels.kernel cimport MAX_TENSORS, Call, bind
+from quantref._kernels.numpy_loops cimport Loop, LoopFunction, Routine
 from quantref._kernels.simd cimport *
 from quantref._kernels.simd_lanes cimport *
 
 include "bytes.pxi"
 include "float_functions.pxi"
 include "code_functions.pxi"
+include "fixed_point.pxi"
+include "division.pxi"
 
 cdef enum:
     MAX_RANK = 6
@@ -22,10 +25,6 @@ cdef enum:
 # The operands. The sources follow, and then the output.
 cdef enum:
     INSTRUCTIONS, NUMBERS, SOURCES, FIRST_SOURCE
-
-# `count` is a multiple of VECTOR_BYTES.
-ctypedef void (*Routine)(char* y, const char* a, const char* b, const char* c, const void* numbers,
-                         Py_ssize_t count) noexcept nogil
 
 
 cdef struct Instruction:
@@ -105,8 +104,17 @@ cdef inline vi nearest_bfloat16(vf values) noexcept nogil:
     return vi_select(vf_is_nan(values), bits | vi_splat(1 << 22), rounded) >> 16
 
 
-cdef inline vb flipped_maximum(vb a, vb b, vb flip) noexcept nogil:
-    return vb_max(a ^ flip, b ^ flip) ^ flip
+cdef inline int64_t truncated(double x) noexcept nogil:
+    return <int64_t>(x if (-2.0**63 < x) & (x < 2.0**63) else -2.0**63)
+
+
+cdef void run_numpy_loop(char* y, const char* a, const char* b, const char* c, const void* numbers,
+                         Py_ssize_t count) noexcept nogil:
+    cdef const Loop* loop = <const Loop*>numbers
+    cdef char* operands[3]
+    operands[0], operands[1] = <char*>a, <char*>b
+    operands[loop.inputs] = y
+    (<LoopFunction>loop.function)(operands, &count, loop.steps, <void*>loop.data)
 
 
 include "routines.pxi"
@@ -187,8 +195,7 @@ cdef void run_chain(Call* call) noexcept nogil:
             instruction = <const Instruction*>call.tensors[INSTRUCTIONS] + i
             (<Routine>instruction.routine)(
                 places[instruction.y], places[instruction.a], places[instruction.b],
-                places[instruction.c], call.tensors[NUMBERS] + instruction.numbers,
-                max(count, <Py_ssize_t>VECTOR_BYTES),
+                places[instruction.c], call.tensors[NUMBERS] + instruction.numbers, count,
             )
         if count < VECTOR_BYTES:
             copy_bytes(y, places[output], count * chain.item_bytes)
@@ -218,6 +225,8 @@ cdef union Numbers:
     LinearSum LinearSum
     FloatSum FloatSum
     Product Product
+    Quotient Quotient
+    Loop Loop
 
 
 def pack(str struct_name, dict fields):

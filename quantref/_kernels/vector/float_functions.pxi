@@ -1,7 +1,7 @@
 # Functions of float32 vectors, each within a few units of the last place. NaN passes through.
 # The coefficients are minimax fits of the relative error, lowest power first.
 
-from libc.math cimport INFINITY, NAN, cosf, fabsf, sinf
+from libc.math cimport INFINITY, NAN, cosf, fabsf, sinf, tanf
 
 
 cdef inline vf vf_clamp(vf x, float low, float high) noexcept nogil:
@@ -170,13 +170,63 @@ cdef inline void sines(float* y, const float* x, Py_ssize_t count,
                             bint is_cosine) noexcept nogil:
     cdef Py_ssize_t i
     cdef int has_large = False
-    for i in range(count // LANES):
+    for i in range((count + LANES - 1) // LANES):
         vf_store(y + i * LANES, vf_sine(vf_load(x + i * LANES), is_cosine))
     for i in range(count):
         has_large |= fabsf(x[i]) > 8192
     for i in range(count if has_large else 0):
         if fabsf(x[i]) > 8192:
             y[i] = cosf(x[i]) if is_cosine else sinf(x[i])
+
+
+cdef inline void tangents(float* y, const float* x, Py_ssize_t count) noexcept nogil:
+    """In float64, since the distance to a pole needs all its bits. The compiler vectorizes it."""
+    cdef Py_ssize_t i
+    cdef double quarters, r, t, odd, even
+    cdef int has_large = False
+    for i in range(count):
+        has_large |= fabsf(x[i]) > 8192
+        quarters = x[i] * 0.6366197723675814 + 1.5 * 2.0**52 - 1.5 * 2.0**52
+        r = x[i] - quarters * 1.5707963267341256 - quarters * 6.077100506506192e-11
+        t = r * r
+        # A Pade approximant, good to 2e-8 within an eighth of a turn.
+        odd, even = r * (945 + t * (t - 105)), 945 + t * (15 * t - 420)
+        if quarters * 0.5 + 1.5 * 2.0**52 - 1.5 * 2.0**52 != quarters * 0.5:
+            odd, even = -even, odd
+        y[i] = odd / even
+    for i in range(count if has_large else 0):
+        if fabsf(x[i]) > 8192:
+            y[i] = tanf(x[i])
+
+
+cdef inline vf vf_atan(vf x) noexcept nogil:
+    cdef vi is_steep = vf_less(vf_splat(1), vf_abs(x))
+    cdef vf s = vf_select(is_steep, vf_splat(1) / vf_abs(x), vf_abs(x))
+    cdef vf t = s * s
+    cdef vf tail = cubic(t, 0.099684709, -0.0602030956, 0.0247340367, vf_splat(-0.00482252621))
+    cdef vf angle = vf_fma(s, s * t, cubic(t, -0.333323916, 0.19974214, -0.140413271, tail))
+    return with_sign_of(vf_select(is_steep, vf_splat(1.57079633) - angle, angle), x)
+
+
+cdef inline vf small_arc(vf x, vi* is_far) noexcept nogil:
+    """asin(|x|) up to a half, and acos(|x|) where `is_far`, beyond that."""
+    is_far[0] = vf_less(vf_splat(0.5), vf_abs(x))
+    cdef vf t = vf_select(is_far[0], (vf_splat(1) - vf_abs(x)) * vf_splat(0.5), x * x)
+    cdef vf s = vf_select(is_far[0], vf_splat(2) * vf_sqrt(t), vf_abs(x))
+    return vf_fma(s, s * t, cubic(t, 0.1666558, 0.0754053136, 0.0400349709, vf_splat(0.0499531478)))
+
+
+cdef inline vf vf_asin(vf x) noexcept nogil:
+    cdef vi is_far
+    cdef vf arc = small_arc(x, &is_far)
+    return with_sign_of(vf_select(is_far, vf_splat(1.57079633) - arc, arc), x)
+
+
+cdef inline vf vf_acos(vf x) noexcept nogil:
+    cdef vi is_far
+    cdef vf arc = small_arc(x, &is_far)
+    cdef vf far = vf_select(vf_less(x, vf_splat(0)), vf_splat(3.14159265) - arc, arc)
+    return vf_select(is_far, far, vf_splat(1.57079633) - with_sign_of(arc, x))
 
 
 cdef inline vf vf_gelu(vf x) noexcept nogil:

@@ -1,13 +1,13 @@
-# An LSTM's steps through time, for one sequence. A dense layer has made the input's terms already.
+# An integer LSTM's steps through time, for one sequence, and what it shares with float_lstm.pxi.
+# A dense layer has made the input's terms already.
 # `quantref.runtime.cpu.lowerings.recurrent` packs the weights and sizes the scratch.
 
 cdef enum:
     GATES = 4
-    # Scratch holds the sums of each gate, then the hidden state and the cell, all padded to lanes.
+    # Scratch holds the sums of each gate, then the hidden state and the cell, padded to lanes.
     HIDDEN_ROW = 4
-    CELL_ROW = 5
 
-# The operands. Only the integer kernel has those after WEIGHTS among its inputs.
+# The operands. Only the integer kernel has those after WEIGHTS.
 cdef enum:
     TERMS, FIRST_HIDDEN, FIRST_CELL, WEIGHTS, RESCALES, SIGMOID, TANH, CELL_TANH
 
@@ -41,62 +41,6 @@ cdef inline void feed_back(bint is_float, const int32_t* state, Py_ssize_t depth
                 weights += LANES
         for gate in range(GATES):
             vi_store(sums + gate * padded + block * LANES, totals[gate])
-
-
-cdef struct FloatLstm:
-    Sequence shape
-    float cell_limit
-
-
-cdef inline vf gate_sum(const Sequence* shape, const float* terms, const float* sums,
-                        Py_ssize_t gate, Py_ssize_t unit) noexcept nogil:
-    cdef const float* term = terms + (gate - shape.is_coupled) * shape.units + unit
-    cdef Py_ssize_t count = shape.units - unit
-    cdef vf loaded = vf_load(term) if count >= LANES else load_tail(term, count, vf_splat(0))
-    return loaded + vf_load(sums + gate * shape.padded + unit)
-
-
-cdef inline void float_step(const FloatLstm* lstm, const float* terms, float* sums) noexcept nogil:
-    cdef const Sequence* shape = &lstm.shape
-    cdef float* cells = sums + CELL_ROW * shape.padded
-    cdef vf admit, forget, cell
-    cdef Py_ssize_t block, unit
-    for block in range(shape.padded // LANES):
-        unit = block * LANES
-        forget = vf_sigmoid(gate_sum(shape, terms, sums, 1, unit))
-        if shape.is_coupled:
-            admit = vf_splat(1) - forget
-        else:
-            admit = vf_sigmoid(gate_sum(shape, terms, sums, 0, unit))
-        cell = admit * vf_tanh(gate_sum(shape, terms, sums, 2, unit))
-        cell += forget * vf_load(cells + unit)
-        cell = vf_clamp(cell, -lstm.cell_limit, lstm.cell_limit)
-        vf_store(cells + unit, cell)
-        vf_store(sums + HIDDEN_ROW * shape.padded + unit,
-                 vf_sigmoid(gate_sum(shape, terms, sums, 3, unit)) * vf_tanh(cell))
-
-
-cdef void run_float_lstm(Call* call) noexcept nogil:
-    cdef const FloatLstm* lstm = <const FloatLstm*>call.args
-    cdef const Sequence* shape = &lstm.shape
-    cdef char** outputs = call.tensors + WEIGHTS + 1
-    cdef float* sums = <float*>call.scratch
-    cdef float* hidden = sums + HIDDEN_ROW * shape.padded
-    cdef float* cell = sums + CELL_ROW * shape.padded
-    cdef Py_ssize_t batch, step, row, size = shape.units * sizeof(float)
-    cdef Py_ssize_t term_count = (GATES - shape.is_coupled) * shape.units
-    for batch in range(call.first, call.last):
-        memset(cell, 0, shape.padded * sizeof(float))
-        memcpy(hidden, call.tensors[FIRST_HIDDEN] + batch * size, size)
-        memcpy(cell, call.tensors[FIRST_CELL] + batch * size, size)
-        for step in range(shape.steps):
-            row = step * shape.step_stride + batch * shape.batch_stride
-            feed_back(True, <int32_t*>hidden, shape.units, <const int32_t*>call.tensors[WEIGHTS],
-                      shape.padded, <int32_t*>sums)
-            float_step(lstm, <const float*>call.tensors[TERMS] + row * term_count, sums)
-            memcpy(outputs[0] + row * size, hidden, size)
-        memcpy(outputs[1] + batch * size, hidden, size)
-        memcpy(outputs[2] + batch * size, cell, size)
 
 
 cdef struct Fixed:

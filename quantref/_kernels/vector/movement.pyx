@@ -1,6 +1,6 @@
-"""Strided copies and gathers. `quantref.runtime.cpu.copies` describes the regions."""
+"""Strided copies, gathers and scatters. `quantref.runtime.lowering.regions` describes the regions."""
 
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from quantref._kernels.kernel cimport Call, bind
 from quantref._kernels.simd cimport *
@@ -229,16 +229,18 @@ cdef inline bint pick_slices(const Pick* pick, const Call* call, Py_ssize_t task
     cdef const char* indices = call.tensors[1]
     cdef const int64_t* axes = <const int64_t*>call.tensors[2]
     cdef char* y = call.tensors[3]
-    cdef Py_ssize_t i, axis, place, offset
-    cdef int64_t index
+    cdef Py_ssize_t i, axis, offset
+    cdef int64_t index, length, first_length = axes[0], first_stride = axes[1]
     for i in range(task * pick.width, (task + 1) * pick.width):
         offset = 0
         for axis in range(depth):
-            place = i * depth + axis
-            index = index_at(indices, place, pick.has_wide_indices)
-            if index < -axes[2 * axis] or index >= axes[2 * axis]:
-                return False
-            offset += (index + axes[2 * axis] if index < 0 else index) * axes[2 * axis + 1]
+            index = index_at(indices, i * depth + axis, pick.has_wide_indices)
+            length = axes[2 * axis] if axis else first_length
+            if unlikely(<uint64_t>index >= <uint64_t>length):
+                index += length
+                if <uint64_t>index >= <uint64_t>length:
+                    return False
+            offset += index * (axes[2 * axis + 1] if axis else first_stride)
         copy_bytes(y + i * size, x + offset, size)
         x += pick.slice_step
     return True
@@ -249,11 +251,22 @@ cdef void run_pick(Call* call) noexcept nogil:
     cdef Py_ssize_t task
     cdef bint fits = True
     for task in range(call.first, call.last):
-        if pick.depth == 1 and pick.slice_bytes == 4:
-            fits &= pick_slices(&pick, call, task, 1, 4)
-        else:
+        if pick.depth > 1:
             fits &= pick_slices(&pick, call, task, pick.depth, pick.slice_bytes)
+        elif pick.slice_bytes == 1:
+            fits &= pick_slices(&pick, call, task, 1, 1)
+        elif pick.slice_bytes == 2:
+            fits &= pick_slices(&pick, call, task, 1, 2)
+        elif pick.slice_bytes == 4:
+            fits &= pick_slices(&pick, call, task, 1, 4)
+        elif pick.slice_bytes == 8:
+            fits &= pick_slices(&pick, call, task, 1, 8)
+        else:
+            fits &= pick_slices(&pick, call, task, 1, pick.slice_bytes)
     call.out_of_range = not fits
+
+
+include "scatter.pxi"
 
 
 def pick(**fields):

@@ -1,67 +1,54 @@
 # The k largest elements of each row, and running sums.
 
+from libc.stdint cimport INT64_MAX
+
 ctypedef fused Summand:
     float
+    double
     int32_t
     int64_t
 
 
 cdef struct Top:
-    # A task is one row of 4-byte elements. The outputs are values and indices.
+    # A task is one row of 4-byte or 8-byte elements. The outputs are values and int32 indices.
     Search search
     Py_ssize_t k
 
 
-cdef inline void sink(int64_t* heap, Py_ssize_t size, Py_ssize_t place,
-                      int64_t entry) noexcept nogil:
-    """Put an entry at a place of a heap that has its least on top, or below that place."""
-    cdef Py_ssize_t child
-    while 2 * place + 1 < size:
-        child = 2 * place + 1
-        child += child + 1 < size and heap[child + 1] < heap[child]
-        if entry < heap[child]:
-            break
-        heap[place] = heap[child]
-        place = child
-    heap[place] = entry
-
-
-cdef inline int64_t ranked(const int32_t* keys, Py_ssize_t index) noexcept nogil:
-    """Of equal keys, the earlier ranks higher."""
-    return <int64_t>keys[index] * (<int64_t>1 << 32) + ~<uint32_t>index
+cdef inline void find_keys(const Search* search, int64_t* keys, const char* x) noexcept nogil:
+    """The best element has the least key, and NaN the largest."""
+    cdef Py_ssize_t i
+    cdef int64_t bits, magnitude, flip = ~search.flip
+    cdef int64_t infinity = <int64_t>0x7FF << 52 if search.item_bytes == 8 else 0xFF << 23
+    cdef int64_t all_but_sign = INT64_MAX if search.item_bytes == 8 else 0x7FFFFFFF
+    cdef bint is_float = search.is_float, is_wide = search.item_bytes == 8
+    for i in range(search.length):
+        bits = (<const int64_t*>x)[i] if is_wide else (<const int32_t*>x)[i]
+        magnitude = bits & all_but_sign
+        if is_float:
+            bits = -magnitude if bits < 0 else magnitude
+        keys[i] = INT64_MAX if is_float & (magnitude > infinity) else bits ^ flip
 
 
 cdef void run_top(Call* call) noexcept nogil:
+    """The heap holds the best so far, with the worst of them on top. Its indices are negated."""
     cdef Search search = (<const Top*>call.args).search
-    cdef Py_ssize_t row, i, start, index, length = search.length, k = (<const Top*>call.args).k
-    cdef int64_t* heap = <int64_t*>call.scratch
-    cdef int32_t* keys = <int32_t*>(heap + k)
-    cdef const int32_t* x
-    cdef int32_t best
-    cdef vi bits, key, lowest = ~vi_splat(0x7FFFFFFF)
+    cdef Py_ssize_t row, i, index, size = search.item_bytes, k = (<const Top*>call.args).k
+    cdef Ranked* heap = <Ranked*>call.scratch
+    cdef int64_t* keys = <int64_t*>(heap + k)
+    cdef const char* x
     for row in range(call.first, call.last):
-        x = <const int32_t*>call.tensors[0] + row * length
-        for i in range((length + LANES - 1) // LANES):
-            start = i * LANES
-            bits = <vi>load_up_to(<const float*>x + start, length - start, 0)
-            key = key_of(&search, bits)
-            if search.is_float:
-                key = vi_select(vf_is_nan(<vf>bits), lowest, key)  # here NaN comes last
-            vi_store(keys + start, key)
+        x = call.tensors[0] + row * search.length * size
+        find_keys(&search, keys, x)
+        for i in range(k):
+            heap[i] = Ranked(keys[i], -i)
+        make_heap(heap, k)
+        for i in range(k, search.length):
+            if unlikely(keys[i] < heap[0].key):
+                sink(heap, k, 0, Ranked(keys[i], -i))
         for i in range(k - 1, -1, -1):
-            sink(heap, k, i, ranked(keys, i))
-        start = k
-        while start < length:
-            best = vi_first(largest_lane(vi_load(keys + start)))
-            if start + LANES > length or best > heap[0] >> 32:
-                for i in range(start, min(start + LANES, length)):
-                    if keys[i] > heap[0] >> 32:
-                        sink(heap, k, 0, ranked(keys, i))
-            start += LANES
-        for i in range(k - 1, -1, -1):
-            index = ~<uint32_t>heap[0]
-            sink(heap, i, 0, heap[i])
-            (<int32_t*>call.tensors[1])[row * k + i] = x[index]
+            index = -pop_index(heap, i + 1)
+            copy_bytes(call.tensors[1] + (row * k + i) * size, x + index * size, size)
             (<int32_t*>call.tensors[2])[row * k + i] = index
 
 
@@ -102,7 +89,9 @@ cdef void run_running_sum(Call* call) noexcept nogil:
     cdef Py_ssize_t task, start
     for task in range(call.first, call.last):
         start = task * n.length * n.width
-        if n.is_float:
+        if n.is_float and n.item_bytes == 8:
+            running_sum(n, <double*>y + start, <const double*>x + start)
+        elif n.is_float:
             running_sum(n, <float*>y + start, <const float*>x + start)
         elif n.item_bytes == 4:
             running_sum(n, <int32_t*>y + start, <const int32_t*>x + start)

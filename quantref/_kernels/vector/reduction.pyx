@@ -239,15 +239,6 @@ cdef inline int32_t sum_of_bytes(const char* row, Py_ssize_t length, int flip) n
     return sum_of_int_lanes(total) - flip * length
 
 
-cdef inline bint has_nan(const float* row, Py_ssize_t count) noexcept nogil:
-    cdef vi found = vi_splat(0)
-    cdef Py_ssize_t i, whole = count & -LANES
-    for i in range(whole // LANES):
-        found |= vf_is_nan(vf_load(row + i * LANES))
-    found |= vf_is_nan(<vf>vi_load_first(row + whole, count - whole))
-    return vi_first(largest_lane(-found))
-
-
 cdef void run_rows(Call* call) noexcept nogil:
     cdef Rows rows = (<const Rows*>call.args)[0]
     cdef Py_ssize_t task, length = rows.length
@@ -270,8 +261,10 @@ cdef void run_rows(Call* call) noexcept nogil:
 
 
 include "arg_extreme.pxi"
+include "heap.pxi"
 include "ordering.pxi"
 include "statistics.pxi"
+include "wide_products.pxi"
 
 
 def pool(**fields):
@@ -307,6 +300,16 @@ def extremes(**fields):
 def top(**fields):
     cdef Top numbers = fields
     return bind(run_top, &numbers, sizeof(numbers))
+
+
+def matrices(**fields):
+    cdef Matrices numbers = fields
+    return bind(run_matrices, &numbers, sizeof(numbers))
+
+
+def running_product(**fields):
+    cdef RunningProduct numbers = fields
+    return bind(run_running_product, &numbers, sizeof(numbers))
 
 
 def running_sums(**fields):

@@ -73,6 +73,15 @@ cdef inline vf row_maximum(const float* row, Py_ssize_t count, vi flip) noexcept
     return largest_float(vf_max(even, odd))
 
 
+cdef inline bint has_nan(const float* row, Py_ssize_t count) noexcept nogil:
+    cdef vi found = vi_splat(0)
+    cdef Py_ssize_t i, whole = count & -LANES
+    for i in range(whole // LANES):
+        found |= vf_is_nan(vf_load(row + i * LANES))
+    found |= vf_is_nan(<vf>vi_load_first(row + whole, count - whole))
+    return vi_first(largest_lane(-found))
+
+
 cdef inline double row_sum(const float* row, Py_ssize_t count, float center,
                            bint of_squares) noexcept nogil:
     """Of `row - center`, or of its float32 squares, added in float64."""

@@ -1,6 +1,6 @@
 """The recurrence of an LSTM, and quantizing rows by their own range. A task is one row."""
 
-from libc.math cimport fmaxf, round
+from libc.math cimport fmaxf, round, sqrt
 from libc.stdint cimport INT32_MIN, int8_t, int16_t, int32_t, int64_t, uint16_t
 from libc.string cimport memcpy, memset
 
@@ -74,6 +74,9 @@ cdef void run_quantize_rows(Call* call) noexcept nogil:
         quantize_row(rows, <const float*>call.tensors[0] + row * rows.length,
                      <int8_t*>call.tensors[1] + row * rows.length,
                      <float*>call.tensors[2] + row, <int32_t*>call.tensors[3] + row)
+
+
+include "float_lstm.pxi"
 
 
 def quantize_rows(**fields):

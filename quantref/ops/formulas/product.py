@@ -40,7 +40,7 @@ class OutputStage(Numbers):
             centered(x, node.inputs[0].type), centered(w, node.inputs[1].type)
         ).astype(np.int64)
         if bias is not None:
-            sums += bias
+            sums = sums + bias
         if self.saturate_pairs:
             sums += pair_error(node, x, w)
         if self.saturate:

@@ -1,7 +1,7 @@
 """Plans that run as one compiled program."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from quantref.runtime.backend import Arrays, Backend, Plan
 from quantref.runtime.cpu import lowerings  # noqa: F401 (importing registers them)
 from quantref.runtime.cpu.builder import Builder
 from quantref.runtime.cpu.linker import link
+from quantref.runtime.cpu.lowerings.suppression import box_selector
 from quantref.runtime.lowering.weight_cache import WeightCache
 
 
@@ -26,6 +27,9 @@ class CpuBackend(Backend):
         builder = Builder(graph, steps, self.instruction_set, self.threads, self._weights)
         builder.lower_all()
         return CpuPlan(builder, self._workspaces)
+
+    def selector(self, step: Step) -> Callable[[Arrays], Arrays]:
+        return box_selector(self.instruction_set, step) or super().selector(step)
 
 
 class CpuPlan(Plan):

@@ -192,3 +192,16 @@ def test_quantizing_leaves_an_lstm_in_float_between_integer_layers():
     layers = {node.op.name: node.output.type.dtype for node in small.nodes}
     assert (layers["Lstm"], layers["Dense"]) == (np.float32, np.int8)
     assert_follows(write(small), "litert", "cpu", tolerance=0.01)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_float_kernel_has_every_variant(seed):
+    rng = np.random.default_rng(seed)
+    names = ["coupled", "peephole", "norm", "projection", "bias", "hybrid"]
+    features = [name for name in names if rng.random() < 0.5]
+    if "projection" not in features and "bias" in features:
+        features.remove("bias")
+    options = {"TimeMajor": bool(seed % 2), "AsymmetricQuantizeInputs": seed % 3 == 0}
+    options |= {"ProjClip": seed % 5 / 4, "FusedActivationFunction": TANH if seed % 4 else RELU6}
+    graph = read(float_lstm(seed, features, **options))
+    assert_matches_definition(graph, random_inputs(graph), "litert", tolerance=1e-4)

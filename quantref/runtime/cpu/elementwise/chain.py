@@ -24,7 +24,7 @@ MAX_TERMS = 22
 
 _BLOCK_BYTES = 4096
 # These read their operand again after writing.
-_NOT_IN_PLACE = ("sin", "cos")
+_NOT_IN_PLACE = ("sin", "cos", "tan")
 
 # What a term need not spell out, for each struct.
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -43,6 +43,8 @@ class Term:
     routine: str
     operands: tuple[Expression, ...]
     numbers: dict[str, Any] | np.ndarray = field(default_factory=dict)
+    # Of a result, where the routine does not settle that.
+    item_bytes: int = 0
 
 
 Expression = Term | Value
@@ -92,6 +94,10 @@ def _routines(isa: InstructionSet) -> dict[str, tuple[int, str, int]]:
     return isa.elementwise.routines()
 
 
+def routine_address(isa: InstructionSet, routine: str) -> int:
+    return _routines(isa)[routine][0]
+
+
 def _emit(builder: Builder, expression: Term, output: Value) -> None:
     isa, size = builder.isa, output.type.size
     sources, terms = _parts(expression)
@@ -110,7 +116,8 @@ def _emit(builder: Builder, expression: Term, output: Value) -> None:
     reads = [_read(builder, x, output.type.dims) for x in sources]
     sources, loops = [x for x, _ in reads], [loop for _, loop in reads]
     widest = max(
-        *(x.type.dtype.itemsize for x in sources), *(_routines(isa)[t.routine][2] for t in terms)
+        *(x.type.dtype.itemsize for x in sources),
+        *(each.item_bytes or _routines(isa)[each.routine][2] for each in terms),
     )
     vector_bytes = 4 * isa.lanes
     block = _block_length(loops, _BLOCK_BYTES // widest, vector_bytes)

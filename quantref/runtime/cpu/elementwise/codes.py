@@ -7,11 +7,14 @@ import numpy as np
 
 from quantref.arithmetic import FixedRescale, QuantParams, Rescale, dequantize
 from quantref.arithmetic.dtypes import integer_range, is_byte
-from quantref.graph import TensorType
+from quantref.graph import TensorType, constant
+from quantref.ops.binary import Comparison
 from quantref.ops.formulas.binary import RescaledPair
 from quantref.ops.formulas.float_binary import FloatProduct, FusedAdd
+from quantref.ops.formulas.pairwise import Quotient, RescaledComparison, SlopedPair
 from quantref.ops.step import Step
 from quantref.runtime.cpu.elementwise.chain import Expression, Term, term
+from quantref.runtime.cpu.elementwise.loops import applied, converted
 from quantref.runtime.cpu.elementwise.storage import (
     byte_limits,
     decoded,
@@ -25,6 +28,7 @@ from quantref.runtime.cpu.elementwise.storage import (
 from quantref.runtime.lowering.tables import pair_table
 
 _BYTES = np.arange(256, dtype=np.uint8)
+_INT32 = np.dtype(np.int32)
 _NO_RESCALING = dict.fromkeys(("multiplier", "limit", "up", "down", "offset", "negative_offset"), 0)
 # `LinearSum` splits its numbers here, so that each part is an int16.
 _SPLIT = 15
@@ -47,8 +51,7 @@ def looked_up(
         if entries.dtype == np.float32 and np.array_equal(entries, dequantize(codes, quant)):
             return decoded(x, TensorType((), quant=quant))
         if entries.dtype in (np.int32, np.int64) and np.array_equal(entries, codes):
-            wide = widened(x, kind.dtype)
-            return wide if size == 4 else term("int_to_int64", wide)
+            return converted(x, kind.dtype, entries.dtype)
     return Term(f"look_up_1_{size}", (x,), entries) if size <= 4 else None
 
 
@@ -165,3 +168,35 @@ def rescaled_pair(step: Step, a: Expression, b: Expression) -> Expression | None
         return None
     limits = numbers.low, numbers.high
     return narrowed(steps, step.node.output.type.dtype, numbers.zero_point, limits)
+
+
+def wide_pair(step: Step, a: Expression, b: Expression) -> Expression | None:
+    """The formulas of `pairwise`, for codes too wide for a table of all pairs."""
+    numbers, op, y = step.numbers, step.node.op, step.node.output.type
+    if not isinstance(numbers, Quotient | RescaledComparison | SlopedPair):
+        return None
+    shift = 8 if isinstance(numbers, RescaledComparison) else 0
+    dtypes = [value.type.dtype for value in step.node.inputs]
+    zero_points = numbers.a_zero_point, numbers.b_zero_point
+    a, b = map(widened, (a, b), dtypes, zero_points, (shift, shift))
+    a_reach, b_reach = (
+        np.abs(np.array(integer_range(dtype)) - zero).max() << shift
+        for dtype, zero in zip(dtypes, zero_points, strict=True)
+    )
+    if isinstance(numbers, Quotient):
+        fields = {"mantissa": int(numbers.mantissa), "exponent": int(numbers.exponent)}
+        steps = term("fixed_quotient", a, b, **fields)
+        return narrowed(steps, y.dtype, numbers.zero_point, (numbers.low, numbers.high))
+    if isinstance(numbers, SlopedPair):
+        above = rescaled(a, numbers.rescale)
+        below = rescaled(term("multiply_ints", a, b), numbers.negative_rescale)
+        if above is None or below is None or a_reach * b_reach >= 2**31:
+            return None
+        steps = term("select", term("less_ints", a, constant(np.int32(0))), below, above)
+        return narrowed(steps, y.dtype, numbers.zero_point)
+    assert isinstance(op, Comparison)
+    left, right = rescaled(a, numbers.a_rescale), rescaled(b, numbers.b_rescale)
+    reach = max(numbers.a_rescale.apply(a_reach), numbers.b_rescale.apply(b_reach))
+    if left is None or right is None or reach > 2**30:
+        return None
+    return applied(op.function, (left, right), (_INT32, _INT32, y.dtype))

@@ -1,35 +1,36 @@
-"""Terms for operators that compute by their own definition: on floats, integers or booleans."""
+"""Our own routines for operators that compute by their definition. `tracing` covers the rest."""
 
 import numpy as np
 
-from quantref.graph import Node, Operator, TensorType, constant
+from quantref.arithmetic.dtypes import FLOAT32
+from quantref.graph import Node, Operator, TensorType
 from quantref.ops import binary, unary
 from quantref.ops.activation import LINEAR, Activation
 from quantref.ops.formulas import Real
+from quantref.ops.formulas.base import is_quantized
 from quantref.ops.indexing import Select
 from quantref.runtime.cpu.elementwise.chain import Expression, term
+from quantref.runtime.cpu.elementwise.loops import NUMPY_TYPES, applied, converted
 from quantref.runtime.cpu.elementwise.storage import (
     FLOATS,
-    INTS,
+    codes_keep_order,
     decoded,
     encoded,
     holds_reals,
-    widened,
-    wrapped,
 )
 
 _Routines = dict[type[Operator], str]
 
-_ARITHMETIC: _Routines = {
+# These give the very bits of their definitions.
+_EXACT: _Routines = {
     binary.Add: "add",
     binary.Subtract: "subtract",
     binary.Multiply: "multiply",
     binary.Maximum: "maximum",
     binary.Minimum: "minimum",
-}
-# These give the very bits of their definitions.
-_EXACT: _Routines = _ARITHMETIC | {
     binary.Divide: "divide",
+    binary.Mod: "mod",
+    binary.FloorMod: "floor_mod",
     binary.PRelu: "prelu",
     unary.Abs: "abs",
     unary.Negate: "negate",
@@ -46,6 +47,10 @@ _APPROXIMATE: _Routines = {
     unary.Log: "log",
     unary.Sin: "sin",
     unary.Cos: "cos",
+    unary.Tan: "tan",
+    unary.Asin: "asin",
+    unary.Acos: "acos",
+    unary.Atan: "atan",
     unary.Softplus: "softplus",
     unary.Sigmoid: "sigmoid",
     unary.Silu: "silu",
@@ -62,13 +67,11 @@ _COMPARISONS: dict[type[Operator], tuple[str, bool]] = {
     binary.Greater: ("less", True),
     binary.GreaterEqual: ("at_most", True),
 }
-_LOGIC: _Routines = {
-    binary.LogicalAnd: "and_bytes",
-    binary.LogicalOr: "or_bytes",
-    binary.LogicalXor: "xor_bytes",
-    binary.BitwiseAnd: "and_bytes",
-    binary.BitwiseOr: "or_bytes",
-    binary.BitwiseXor: "xor_bytes",
+_DIVISIONS: _Routines = {
+    binary.Divide: "divide",
+    binary.FloorDivide: "floor_divide",
+    binary.Mod: "mod",
+    binary.FloorMod: "floor_mod",
 }
 
 
@@ -82,17 +85,19 @@ def real_terms(node: Node, numbers: Real, operands: list[Expression]) -> Express
             return None
         choices = map(decoded, operands[1:], kinds[1:])
         return encoded(term("select", operands[0], *choices), y, numbers.quantizing)
-    if all(kind.dtype == np.int64 and kind.quant is None for kind in kinds):
-        return None if y.quant else _int64_terms(op, operands)
+    if type(op) in _DIVISIONS and not is_quantized(node) and y.dtype.kind in "iu":
+        return _integer_division(op, operands, y.dtype)
     if isinstance(op, binary.Power) and kinds[0].dtype in FLOATS:
         # Only a constant exponent has a routine, and it may be an integer.
         kinds, operands = kinds[:1], operands[:1]
     if not all(map(holds_reals, kinds)):
-        is_plain = all(kind.quant is None and kind.dtype in INTS for kind in (*kinds, y))
-        return integer_terms(node, operands) if is_plain else None
+        return None
     values = list(map(decoded, operands, kinds))
     if isinstance(op, binary.Comparison):
-        return _compared(op, values, "")
+        quant = kinds[0].quant
+        if quant and quant == kinds[1].quant and codes_keep_order(kinds[0]):
+            return applied(op.function, operands, (quant.dtype, quant.dtype, y.dtype))
+        return _compared(op, values)
     if not holds_reals(y):
         return None
     result = _exact(op, values)
@@ -158,83 +163,32 @@ def _power(x: Expression, exponent: float) -> Expression | None:
     return powers.get(exponent)
 
 
-def _compared(op: Operator, values: list[Expression], suffix: str) -> Expression:
+def _compared(op: Operator, values: list[Expression]) -> Expression:
     routine, swaps = _COMPARISONS[type(op)]
-    result = term(routine + suffix, *(values[::-1] if swaps else values))
-    return _negated(result) if isinstance(op, binary.NotEqual) else result
+    result = term(routine, *(values[::-1] if swaps else values))
+    return term("flip_bytes", result, flip=1) if isinstance(op, binary.NotEqual) else result
 
 
-def _negated(x: Expression) -> Expression:
-    return term("flip_bytes", x, flip=1)
-
-
-def integer_terms(node: Node, operands: list[Expression]) -> Expression | None:
-    """For stored integers of up to 32 bits. Arithmetic wraps."""
-    op, dtype = node.op, node.output.type.dtype
-    if type(op) in _LOGIC:
-        return term(_LOGIC[type(op)], *operands) if dtype.itemsize == 1 else None
-    if isinstance(op, unary.LogicalNot):
-        return _negated(operands[0])
-    values = [widened(x, v.type.dtype) for x, v in zip(operands, node.inputs, strict=True)]
-    if isinstance(op, binary.Comparison):
-        return _compared(op, values, "_ints")
-    if isinstance(op, binary.Maximum | binary.Minimum) and dtype.itemsize == 1:
-        flip = (0 if dtype.kind == "i" else -128) ^ -isinstance(op, binary.Minimum)
-        return term("maximum_bytes", *operands, flip=flip)
-    activation = getattr(op, "activation", LINEAR)
-    if activation != LINEAR and (activation.slope != 1 or dtype != np.int32):
+def _integer_division(
+    op: Operator, operands: list[Expression], dtype: np.dtype
+) -> Expression | None:
+    """NumPy divides one element at a time, and twice for `Divide`."""
+    wide = np.promote_types(dtype, np.int32)
+    if wide.kind != "i" or getattr(op, "activation", LINEAR) != LINEAR:
         return None
-    if type(op) in _ARITHMETIC:
-        values = [term(f"{_ARITHMETIC[type(op)]}_ints", *values)]
-    elif not isinstance(op, unary.Activate):
-        return None
-    if activation != LINEAR:
-        low, high = activation(np.array([-(2**31), 2**31 - 1], np.int32)).tolist()
-        return term("clamp_ints", *values, low=low, high=high)
-    return wrapped(values[0], dtype)
-
-
-def _int64_terms(op: Operator, operands: list[Expression]) -> Expression | None:
-    if isinstance(op, binary.Comparison):
-        return _compared(op, operands, "_int64")
-    is_plain = type(op) in _ARITHMETIC and getattr(op, "activation", LINEAR) == LINEAR
-    return term(f"{_ARITHMETIC[type(op)]}_int64", *operands) if is_plain else None
-
-
-def selected(node: Node, operands: list[Expression]) -> Expression | None:
-    """A choice between stored elements, whatever they stand for."""
-    size = node.output.type.dtype.itemsize
-    if size > 4:
-        return term("select_int64", *operands) if size == 8 else None
-    bits = np.dtype(f"u{size}")
-    condition, *choices = operands
-    return wrapped(term("select", condition, *(widened(x, bits) for x in choices)), bits)
+    values = (converted(x, dtype, wide) for x in operands)
+    return converted(term(f"{_DIVISIONS[type(op)]}_{wide}", *values), wide, dtype)
 
 
 def _cast(x: Expression, source: TensorType, y: TensorType, numbers: Real) -> Expression | None:
-    """Values pass through float32, int32 or int64, whichever keeps the definition's result."""
     dtype = source.dtype
     if dtype in FLOATS:
-        x = decoded(x, source)
-        if y.dtype in FLOATS:
-            return encoded(x, y, numbers.quantizing)
-        if y.dtype == np.bool_:
-            return _negated(term("equal", x, constant(np.float32(0))))
-        x, dtype = term("float_to_int64", x), np.dtype(np.int64)
-    if dtype == np.int64:
-        if y.dtype in INTS and y.dtype != np.bool_:
-            return wrapped(term("int64_to_int", x), y.dtype)
-        routines = {np.dtype(np.float32): "int64_to_float", np.dtype(np.bool_): "int64_to_bool"}
-        if y.dtype in routines:
-            return term(routines[y.dtype], x)
-        return x if y.dtype == dtype else None
-    if dtype not in INTS:
+        x, dtype = decoded(x, source), FLOAT32
+    if dtype not in NUMPY_TYPES or (dtype.kind == "f" and y.dtype == np.uint64):
         return None
-    x = widened(x, dtype)
-    if y.dtype in FLOATS:
-        return encoded(term("to_float", x), y, numbers.quantizing)
-    if y.dtype == np.bool_:
-        return _negated(term("equal_ints", x, constant(np.int32(0))))
-    if y.dtype == np.int64:
-        return term("int_to_int64", x)
-    return wrapped(x, y.dtype) if y.dtype in INTS else None
+    if y.dtype in NUMPY_TYPES:
+        return converted(x, dtype, y.dtype)
+    # Through float32, these would round twice on their way to a narrower float.
+    if y.dtype not in FLOATS or dtype.itemsize == 8:
+        return None
+    return encoded(converted(x, dtype, FLOAT32), y, numbers.quantizing)

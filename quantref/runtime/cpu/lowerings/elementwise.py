@@ -14,7 +14,10 @@ from quantref.ops.step import Step
 from quantref.ops.unary import Unary
 from quantref.runtime.cpu.builder import Builder, lowers
 from quantref.runtime.cpu.elementwise import codes, reals
-from quantref.runtime.cpu.elementwise.chain import Expression, fits_one_call, store, term
+from quantref.runtime.cpu.elementwise.chain import Expression, computed, fits_one_call, store, term
+from quantref.runtime.cpu.elementwise.loops import chosen
+from quantref.runtime.cpu.elementwise.storage import FLOATS, decoded
+from quantref.runtime.cpu.tracing import traced_result
 from quantref.runtime.lowering.layer import ceil_div
 from quantref.runtime.lowering.tables import wide_table
 
@@ -52,17 +55,22 @@ def _translate(step: Step, operands: list[Expression]) -> Expression | None:
     if isinstance(numbers, Real):
         found = reals.real_terms(node, numbers, operands)
     elif isinstance(numbers, OnCodes):
-        found = reals.integer_terms(node, operands)
+        found = traced_result(step, operands)
     elif isinstance(numbers, Copy) and isinstance(node.op, Select):
-        found = reals.selected(node, operands)
+        found = chosen(node.output.type.dtype, *operands)
     elif isinstance(node.op, Binary) and (routine := codes.byte_routine(step)):
         found = term(routine[0], *operands, **routine[1])
     elif isinstance(numbers, RescaledPair):
         found = codes.rescaled_pair(step, *operands)
-    if found is not None or not is_quantized(node):
-        return found
+    if found is None and is_quantized(node):
+        found = _on_codes(step, operands)
+    return found or traced_result(step, operands)
+
+
+def _on_codes(step: Step, operands: list[Expression]) -> Expression | None:
+    node = step.node
     if isinstance(node.op, Binary):
-        return codes.pair_looked_up(step, *operands)
+        return codes.pair_looked_up(step, *operands) or codes.wide_pair(step, *operands)
     entries = wide_table(step) if isinstance(node.op, Unary) else None
     return None if entries is None else codes.looked_up(operands[0], entries)
 
@@ -70,8 +78,9 @@ def _translate(step: Step, operands: list[Expression]) -> Expression | None:
 @lowers(Real, DynamicQuantize)
 def lower_dynamic_quantize(builder: Builder, step: Step) -> bool:
     [x], (y, scale, zero_point) = step.node.inputs, step.node.outputs
-    if x.type.dtype != np.float32 or is_quantized(step.node):
+    if x.type.dtype not in FLOATS or is_quantized(step.node):
         return False
+    x = computed(builder, decoded(x, x.type), TensorType(x.type.dims))
     kernels, size = builder.isa.reduction, x.type.size
     fields = {"size": size, "parts": min(_RANGE_PARTS, ceil_div(size, 4096))}
     extremes = Value("", TensorType((fields["parts"], 2)))

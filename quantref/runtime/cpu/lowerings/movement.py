@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from quantref.graph import Node, TensorType
+from quantref.graph import Node, TensorType, Value
 from quantref.ops.blocks import BatchToSpace, SpaceToBatch
 from quantref.ops.formulas import Copy
 from quantref.ops.formulas.concatenation import OperandTables
@@ -14,10 +14,12 @@ from quantref.ops.movement import Transpose
 from quantref.ops.padding import Pad
 from quantref.ops.resize import Resize2D
 from quantref.ops.step import Step
+from quantref.ops.unary import Cast
 from quantref.runtime.cpu.builder import Builder, lowers
 from quantref.runtime.cpu.elementwise.chain import computed
 from quantref.runtime.cpu.elementwise.codes import looked_up
 from quantref.runtime.lowering import compositions
+from quantref.runtime.lowering.axes import reshaped
 from quantref.runtime.lowering.regions import Region, region, regions_of
 from quantref.runtime.lowering.strides import Axis, broadcast_strides, merged
 
@@ -132,12 +134,18 @@ def lower_concatenation_with_tables(builder: Builder, step: Step) -> bool:
     return True
 
 
+def _widened(builder: Builder, indices: Value) -> Value:
+    is_wide = indices.type.dtype in (np.int32, np.int64)
+    return indices if is_wide else builder.compute(Cast("int64"), indices)
+
+
 @lowers(Copy, Gather)
 def lower_gather(builder: Builder, step: Step) -> bool:
     op, (x, indices), y = step.node.op, step.node.inputs, step.node.output
     assert isinstance(op, Gather)
-    if indices.type.dtype not in (np.int32, np.int64):
+    if not np.can_cast(indices.type.dtype, np.int64):
         return False
+    indices = _widened(builder, indices)
     dims, axis = x.type.dims, op.axis % x.type.rank
     slice_bytes = math.prod(dims[axis + 1 :]) * x.type.dtype.itemsize
     kernel = builder.isa.movement.gather(
@@ -156,8 +164,9 @@ def lower_gather(builder: Builder, step: Step) -> bool:
 def lower_pick(builder: Builder, step: Step) -> bool:
     op, (x, indices), y = step.node.op, step.node.inputs, step.node.output
     dims, places, size = x.type.dims, indices.type.dims, x.type.dtype.itemsize
-    if indices.type.dtype not in (np.int32, np.int64):
+    if not np.can_cast(indices.type.dtype, np.int64):
         return False
+    indices = _widened(builder, indices)
     if isinstance(op, GatherND):
         first, depth = op.batch_dims, places[-1]
         slice_bytes, step_bytes = math.prod(dims[first + depth :]) * size, 0
@@ -167,7 +176,8 @@ def lower_pick(builder: Builder, step: Step) -> bool:
         assert isinstance(op, GatherElements)
         first, depth = op.axis % len(dims), 1
         if dims[1:first] != places[1:first] or dims[first + 1 :] != places[first + 1 :]:
-            return False
+            dims = (*places[:first], dims[first], *places[first + 1 :])
+            x = builder.compute(Slice((0,) * len(dims), dims), reshaped(builder, x, *x.type.dims))
         count, inner = math.prod(places[first:]), math.prod(places[first + 1 :])
         slice_bytes, step_bytes, width = (size, size, inner) if inner > 1 else (size, 0, count)
     strides = np.multiply(broadcast_strides(dims, dims), size)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from quantref.arithmetic.dtypes import FLOAT32
 from quantref.graph import TensorType, Value, constant
 from quantref.ops.formulas import Real
 from quantref.ops.movement import BroadcastTo, Transpose
@@ -19,6 +20,7 @@ from quantref.ops.step import Step
 from quantref.passes.nodes import is_float32
 from quantref.runtime.cpu.builder import Builder, lowers
 from quantref.runtime.cpu.elementwise.chain import Expression, computed, store, term
+from quantref.runtime.cpu.elementwise.loops import applied
 from quantref.runtime.cpu.pools import SUM, SUM_IN_ORDER, pooled, reduced
 from quantref.runtime.lowering.axes import around_axes, by_rows, reshaped
 
@@ -121,7 +123,7 @@ def _normalized_by_parts(builder: Builder, op: LayerNorm, x: Value) -> Expressio
 def lower_local_response_norm(builder: Builder, step: Step) -> bool:
     op = step.node.op
     assert isinstance(op, LocalResponseNorm)
-    if not is_float32(step.node) or op.bias <= 0 or op.alpha < 0:
+    if not is_float32(step.node):
         return False
     x = around_axes(builder, step.node.inputs[0], (op.axis,))
     outer, length, inner = x.type.dims
@@ -138,9 +140,6 @@ def lower_local_response_norm(builder: Builder, step: Step) -> bool:
     sums = builder.compute(Transpose((1, 0, 2)), reshaped(builder, sums, length, outer, inner))
     alpha, bias, beta = (constant(np.float32(number)) for number in (op.alpha, op.bias, op.beta))
     base = term("add", term("multiply", sums, alpha), bias)
-    if op.beta == 0.5:
-        power = term("sqrt", base)
-    else:
-        power = term("exp", term("multiply", term("log", base), beta))
+    power = applied(np.power, (base, beta), (FLOAT32,) * 3)
     builder.alias(step.node.output, computed(builder, term("divide", x, power), x.type))
     return True

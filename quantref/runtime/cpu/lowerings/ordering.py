@@ -9,9 +9,9 @@ from quantref.ops.formulas import Copy, Real
 from quantref.ops.movement import Transpose
 from quantref.ops.reductions import ArgExtreme, ArgMax, TopK
 from quantref.ops.step import Step
+from quantref.ops.unary import Cast
 from quantref.runtime.cpu.builder import Builder, lowers
-from quantref.runtime.cpu.elementwise.chain import Expression, store, term
-from quantref.runtime.cpu.elementwise.storage import INTS, byte_flip, codes_keep_order, wrapped
+from quantref.runtime.cpu.elementwise.storage import FLOATS, INTS, byte_flip, codes_keep_order
 from quantref.runtime.cpu.pools import as_int32
 from quantref.runtime.lowering.axes import around_axes, reshaped
 from quantref.runtime.lowering.layer import ceil_div
@@ -26,7 +26,7 @@ def _has_keys(kind: TensorType) -> bool:
 
 def _key_fields(dtype: np.dtype, largest: bool) -> dict[str, Any]:
     flip = (byte_flip(dtype) if dtype.itemsize == 1 else 0) ^ (0 if largest else -1)
-    return {"item_bytes": dtype.itemsize, "flip": flip, "is_float": dtype == np.float32}
+    return {"item_bytes": dtype.itemsize, "flip": flip, "is_float": dtype.kind == "f"}
 
 
 @lowers(Real, ArgExtreme)
@@ -68,7 +68,8 @@ def lower_top(builder: Builder, step: Step) -> bool:
     op, [x], (values, indices) = step.node.op, step.node.inputs, step.node.outputs
     assert isinstance(op, TopK)
     dtype = x.type.dtype
-    if dtype not in (*INTS, np.float32) or indices.type.dtype not in (np.int32, np.int64):
+    has_keys = dtype in (*INTS, *FLOATS, np.int64, np.float64)
+    if not has_keys or indices.type.dtype not in (np.int32, np.int64):
         return False
     x = around_axes(builder, x, (op.axis,))
     outer, length, inner = x.type.dims
@@ -76,13 +77,18 @@ def lower_top(builder: Builder, step: Step) -> bool:
     def turned(value: Value) -> Value:
         return builder.compute(Transpose((0, 2, 1)), value) if inner > 1 else value
 
-    x = as_int32(builder, turned(x)) if dtype.itemsize < 4 else turned(x)
+    x = turned(x)
+    if dtype in FLOATS:
+        x = builder.compute(Cast("float32"), x)
+    elif dtype.itemsize < 4:
+        x = as_int32(builder, x)
     found = [Value("", TensorType((outer, inner, op.k), each)) for each in (x.type.dtype, "int32")]
     search = dict.fromkeys(("layout", "width", "index_bytes", "input_bytes", "takes_last"), 0)
     search |= _key_fields(x.type.dtype, op.largest) | {"length": length}
     kernel = builder.isa.reduction.top(search=search, k=op.k)
-    scratch = 8 * op.k + 4 * (length + builder.isa.lanes)
+    scratch = 16 * op.k + 8 * length
     builder.call(kernel, [x], found, tasks=outer * inner, cycles=2 * x.type.size, scratch=scratch)
     best, places = (reshaped(builder, turned(each), *values.type.dims) for each in found)
-    wide: Expression = places if indices.type.dtype == np.int32 else term("int_to_int64", places)
-    return store(builder, wrapped(best, dtype), values) and store(builder, wide, indices)
+    for result, y in ((best, values), (places, indices)):
+        builder.alias(y, builder.compute(Cast(y.type.dtype.name), result))
+    return True

@@ -18,9 +18,11 @@ from quantref.ops.padding import Pad, real_zero
 from quantref.ops.products import Conv2D, ConvTranspose2D, Dense, MatMul, Product
 from quantref.ops.step import Step
 from quantref.runtime.cpu.builder import Builder, lowers
+from quantref.runtime.cpu.elementwise.chain import store
 from quantref.runtime.cpu.products.emit import emit_layer, emit_matrices
 from quantref.runtime.cpu.products.epilogue import absorb_epilogue
 from quantref.runtime.cpu.products.recoding import recode
+from quantref.runtime.cpu.tracing import traced_codes
 from quantref.runtime.lowering import products
 from quantref.runtime.lowering.layer import POINTWISE, Layer
 
@@ -41,6 +43,25 @@ def lower_product(builder: Builder, step: Step) -> bool:
     if isinstance(op, Dense | MatMul):
         return _matrix_product(builder, products.as_matrix_product(op), layer)
     return False
+
+
+@lowers(OutputStage, Dense, MatMul)
+def lower_wide_matrices(builder: Builder, step: Step) -> bool:
+    """int16 by int16 is too wide for the tile kernel, but its sums are exact in float64."""
+    node, stage = step.node, step.numbers
+    assert isinstance(stage, OutputStage)
+    rescale = stage.rescale
+    if not isinstance(rescale, FixedRescale) or stage.negative_rescale or stage.saturate_pairs:
+        return False
+    if _may_pass_64_bits(node, stage) or rescale.multiplier.max() >= 2**31:
+        return False
+
+    def codes(*operands: np.ndarray) -> np.ndarray:
+        steps = rescale.in_own_width(stage.accumulators(node, *operands))
+        return np.clip(steps + stage.zero_point, stage.low, stage.high)
+
+    result = traced_codes(builder, node, codes)
+    return result is not None and store(builder, result, node.output)
 
 
 def _is_plain_integer_layer(step: Step) -> bool:

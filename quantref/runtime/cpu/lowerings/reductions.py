@@ -1,14 +1,19 @@
 """Reductions over axes, running sums, and the statistics of calibration."""
 
 import math
+from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
+from quantref.arithmetic import FixedRescale
+from quantref.arithmetic.dtypes import integer_range
 from quantref.graph import Node, TensorType, Value, constant
 from quantref.ops import statistics
 from quantref.ops.formulas import Real
 from quantref.ops.formulas.base import OnCodes, is_quantized
-from quantref.ops.formulas.reduction import FloatSum, RescaledSum, TruncatedMean
+from quantref.ops.formulas.reduction import FloatSum, RescaledSum, RunningProduct, TruncatedMean
+from quantref.ops.movement import Transpose
 from quantref.ops.reductions import (
     CumSum,
     Mean,
@@ -21,14 +26,17 @@ from quantref.ops.reductions import (
 )
 from quantref.ops.step import Step
 from quantref.runtime.cpu.builder import Builder, lowers
-from quantref.runtime.cpu.elementwise.chain import Expression, store, term
+from quantref.runtime.cpu.elementwise.chain import Expression, computed, store, term
+from quantref.runtime.cpu.elementwise.loops import NUMPY_TYPES
 from quantref.runtime.cpu.elementwise.storage import (
     INTS,
     narrowed,
     rescaled,
+    widened,
     wrapped,
 )
-from quantref.runtime.cpu.pools import MAXIMUM, MINIMUM, SUM, Reducer, reduced
+from quantref.runtime.cpu.pools import MAXIMUM, MINIMUM, SUM, Reducer, as_int32, reduced
+from quantref.runtime.cpu.tracing import Trace, Traced
 from quantref.runtime.lowering.axes import around_axes, reshaped
 
 
@@ -39,7 +47,15 @@ def _count(node: Node) -> int:
 def _reduce(
     builder: Builder, node: Node, axes: tuple[int, ...], reducer: Reducer, divisor: int = 1
 ) -> Value:
-    totals = reduced(builder, around_axes(builder, node.inputs[0], axes), reducer, divisor)
+    x = around_axes(builder, node.inputs[0], axes)
+    if x.type.dtype.itemsize == 2 and x.type.dims[2] == 1:
+        # NumPy's loops take rows of these without a widened copy.
+        rows: Any = Traced(Trace(builder), x, x.type.dims, x.type.dtype)
+        extreme = np.maximum if reducer.extreme > 0 else np.minimum
+        folded = extreme.reduce(rows, 1) if reducer.extreme else rows.sum(1, np.int32)
+        totals = folded.astype(np.int32).stored()
+    else:
+        totals = reduced(builder, x, reducer, divisor)
     return reshaped(builder, totals, *node.output.type.dims)
 
 
@@ -69,6 +85,30 @@ def lower_code_sum(builder: Builder, step: Step) -> bool:
     axes = numbers.axes if isinstance(numbers, RescaledSum) else _axes(node)
     builder.alias(sums, _reduce(builder, node, axes, SUM))
     return store(builder, narrowed(steps, y.dtype, zero_point), node.output)
+
+
+@lowers(RunningProduct)
+def lower_running_product(builder: Builder, step: Step) -> bool:
+    node, numbers = step.node, step.numbers
+    assert isinstance(numbers, RunningProduct)
+    [x], y, rescale = node.inputs, node.output, numbers.rescale
+    reach = np.abs(np.array(integer_range(x.type.dtype)) - numbers.x_zero_point).max()
+    if not isinstance(rescale, FixedRescale) or int(reach) * int(rescale.multiplier) > 2**31:
+        return False
+    products = Value("", TensorType(y.type.dims, np.int32))
+    if (steps := rescaled(products, rescale)) is None:
+        return False
+    x = around_axes(builder, x, _axes(node))
+    outer, length, inner = x.type.dims
+    if inner < builder.isa.lanes:
+        # Each product waits for the one before, so the lanes take other outputs.
+        x = reshaped(builder, builder.compute(Transpose((1, 0, 2)), x), 1, length, outer * inner)
+    centered = widened(x, x.type.dtype, numbers.x_zero_point)
+    factors = computed(builder, centered, TensorType(x.type.dims, np.int32))
+    fields = {name: int(number) for name, number in asdict(rescale).items()}
+    kernel = builder.isa.reduction.running_product(length=length, width=x.type.dims[2], **fields)
+    builder.call(kernel, [factors], [products], tasks=x.type.dims[0], cycles=x.type.size)
+    return store(builder, narrowed(steps, y.type.dtype, numbers.zero_point), y)
 
 
 def _axes(node: Node) -> tuple[int, ...]:
@@ -102,21 +142,24 @@ def lower_extreme(builder: Builder, step: Step) -> bool:
 
 @lowers(Real, CumSum)
 def lower_running_sum(builder: Builder, step: Step) -> bool:
-    op, dtype = step.node.op, step.node.output.type.dtype
+    op, y, dtype = step.node.op, step.node.output, step.node.output.type.dtype
     assert isinstance(op, CumSum)
-    if is_quantized(step.node) or dtype not in (np.float32, np.int32, np.int64):
+    if is_quantized(step.node) or dtype not in NUMPY_TYPES:
         return False
     x = around_axes(builder, step.node.inputs[0], (op.axis,))
+    if dtype.itemsize < 4:
+        sums = builder.compute(replace(op, axis=1), as_int32(builder, x))
+        return store(builder, wrapped(reshaped(builder, sums, *y.type.dims), dtype), y)
     outer, length, inner = x.type.dims
     kernel = builder.isa.reduction.running_sums(
         length=length,
         width=inner,
         item_bytes=dtype.itemsize,
-        is_float=dtype == np.float32,
+        is_float=dtype.kind == "f",
         exclusive=op.exclusive,
         reverse=op.reverse,
     )
-    builder.call(kernel, [x], step.node.outputs, tasks=outer, cycles=x.type.size)
+    builder.call(kernel, [x], [y], tasks=outer, cycles=x.type.size)
     return True
 
 
