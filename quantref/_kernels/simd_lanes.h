@@ -173,7 +173,17 @@ PRIMITIVE void vf_store_float16(void *p, vf v) {
 #ifdef QR_AVX512
 PRIMITIVE vi vi_load_first(const void *p, int lanes) { return (vi)_mm512_maskz_loadu_epi32((1u << lanes) - 1, p); }
 PRIMITIVE void vb_store_first(void *p, vb v, int bytes) { _mm512_mask_storeu_epi8(p, (1ull << bytes) - 1, NATIVE(v)); }
+PRIMITIVE int vi_store_where(int32_t *p, vi v, vi flags) {
+    __mmask16 mask = _mm512_test_epi32_mask(NATIVE(flags), NATIVE(flags));
+    vi_store(p, (vi)_mm512_maskz_compress_epi32(mask, NATIVE(v)));
+    return __builtin_popcount(mask);
+}
 #else
+PRIMITIVE int vi_store_where(int32_t *p, vi v, vi flags) {
+    int count = 0;
+    EACH(i, LANES) p[count] = v[i], count += flags[i] != 0;
+    return count;
+}
 PRIMITIVE vi vi_load_first(const void *p, int lanes) {
 #ifdef QR_X86
     return (vi)_mm256_maskload_epi32(p, NATIVE(vi_lane_numbers() < lanes));

@@ -36,6 +36,8 @@ cdef extern from "simd_lanes.h" nogil:
 
     vi vi_load_first(const void* p, int lanes)  # the other lanes are zero
     void vb_store_first(void* p, vb v, int bytes)  # fewer than a whole vector
+    # The lanes whose flag is not zero, packed together; returns their count. May write a vector.
+    int vi_store_where(int32_t* p, vi v, vi flags)
     vb vb_load_pieces(const char* p, int64_t gap)  # 16 bytes from each of p, p + gap, ...
 
     vi vi_lane_numbers()

@@ -1,5 +1,7 @@
 """The convolution and product kernels against their definitions."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -163,16 +165,47 @@ def methods(monkeypatch):
     return chosen
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
-@pytest.mark.parametrize("size", [(9, 13, 49, 40), (30, 17, 64, 24), (14, 14, 96, 35)])
+@pytest.mark.parametrize(
+    ("dtype", "side"), [("float32", 2), ("float32", 4), ("int8", 2), ("uint8", 2)]
+)
+@pytest.mark.parametrize(
+    "size", [(5, 3, 20, 21), (9, 13, 49, 40), (30, 17, 64, 24), (14, 14, 96, 35)]
+)
 @pytest.mark.parametrize("padding", ["same", "valid"])
-def test_winograd(methods, monkeypatch, dtype, size, padding):
+def test_winograd(methods, monkeypatch, dtype, side, size, padding):
     # Where dot products of bytes are cheap, as on Arm, the costs would not choose it.
-    monkeypatch.setattr("quantref.runtime.cpu.products.method._winograd_cost", lambda *_: 0)
+    monkeypatch.setattr(
+        "quantref.runtime.cpu.products.method._winograd_cost",
+        lambda _, method, lanes: -(method.winograd == side),
+    )
     height, width, channels, outputs = size
     shapes = (2, height, width, channels), (outputs, 3, 3, channels)
     check(product_case(Conv2D(padding=padding), *shapes, dtype, height, spread=200))
-    assert any(method.winograd for method in methods)
+    assert all(method.winograd == side for method in methods)
+
+
+def after_a_relu(op, x_shape, w):
+    x = variable("x", x_shape)
+    return Graph([x], [apply(op, qr.ops.relu(x), constant(w), name="y")])
+
+
+@settings(max_examples=30)
+@given(PAIRS, PAIRS, st.sampled_from([33, 48, 70, 130]), st.sampled_from([0, 1.5, 9]), st.data())
+def test_zeros_after_a_relu_are_skipped(kernel, strides, outputs, offset, data):
+    rng = np.random.default_rng(data.draw(SEEDS))
+    shape = (*rng.integers(1, [3, 20, 20]).tolist(), data.draw(st.sampled_from([16, 48, 128])))
+    op = Conv2D(strides, (2, 1), "same", activation=data.draw(ACTIVATIONS))
+    graph = after_a_relu(op, shape, random_array(rng, (outputs, *kernel, shape[3]), "float32"))
+    with mock.patch.object(emit, "_call", wraps=emit._call) as call:
+        check((graph, {"x": random_array(rng, shape, "float32") - offset}))
+    assert all(each.args[2].sparse for each in call.call_args_list)
+
+
+def test_a_zero_still_meets_an_infinite_weight():
+    w = np.ones((80, 32), np.float32)
+    w[5, 7] = np.inf
+    y = qr.Interpreter(after_a_relu(Dense(), (9, 32), w)).run(np.zeros((9, 32), np.float32))["y"]
+    assert np.isnan(y).sum(0).tolist() == [9 * (channel == 5) for channel in range(80)]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])

@@ -189,6 +189,7 @@ cdef void run_depthwise(Call* call) noexcept nogil:
 
 
 include "sliding.pxi"
+include "sparse.pxi"
 include "winograd.pxi"
 include "packing.pxi"
 
@@ -206,6 +207,11 @@ def depthwise(**fields):
 def sliding(**fields):
     cdef Layer layer = fields
     return bind(run_sliding, &layer, sizeof(layer))
+
+
+def sparse(**fields):
+    cdef Layer layer = fields
+    return bind(run_sparse, &layer, sizeof(layer))
 
 
 def winograd(**fields):

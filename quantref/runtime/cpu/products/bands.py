@@ -45,10 +45,10 @@ def divide_work(
     """Threads share out the rows, or the panels, or some of each."""
     images = layer.shape[0]
     out_height, out_width = layer.out_size
-    unit_rows = 2 if method.winograd or method.sliding else isa.tile_rows if out_width == 1 else 1
+    unit_rows = method.winograd or (2 if method.sliding else isa.tile_rows if out_width == 1 else 1)
     units = ceil_div(out_height, unit_rows)
     count = max(1, round(out_height / _wanted_height(layer, method, image, weight_bytes)))
-    multiplies = layer.pixels * weight_bytes / (8 * isa.lanes) / (4 if method.winograd else 1)
+    multiplies = layer.pixels * weight_bytes / (8 * isa.lanes) / (method.winograd**2 or 1)
     count = max(count, int(multiplies / images / _MOST_BAND_CYCLES))
 
     def cycles(splits: int) -> float:
@@ -75,8 +75,12 @@ def _wanted_height(layer: Layer, method: Method, image: Image, weight_bytes: int
         halo = image.band_bytes(1) - row_bytes
         return max((_NEAR_BYTES - halo) // row_bytes, 2 * ceil_div(halo, row_bytes), 1)
     if method.winograd:
-        pixels = 4 * (24 if weight_bytes < _FAR_BYTES else 48)
-        return round_up(min(ceil_div(pixels, out_width), _FAR_BYTES // (2 * row_bytes) or 1), 2)
+        side = method.winograd
+        pixels = side**2 * (24 if weight_bytes < _FAR_BYTES else 48)
+        fitting = _FAR_BYTES * side**2 // (8 * row_bytes) or 1
+        return round_up(min(ceil_div(pixels, out_width), fitting), side)
     pixels = 48 if weight_bytes < _FAR_BYTES else 192
-    height = min(ceil_div(pixels, out_width), _FAR_BYTES // row_bytes)
+    # With so few products, fetching large weights again would cost more than the cache gains.
+    room = _FAR_BYTES * (3 if method.sparse and weight_bytes > 8 * _FAR_BYTES else 1)
+    height = min(ceil_div(pixels, out_width), room // row_bytes)
     return max(height, _NEAR_BYTES // row_bytes, ceil_div(24, out_width))

@@ -1,6 +1,7 @@
 """One layer as a call of a convolution kernel."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,7 +12,7 @@ from quantref.runtime.cpu.builder import Builder
 from quantref.runtime.cpu.products import output_stage, packing, schedule
 from quantref.runtime.cpu.products.bands import divide_work
 from quantref.runtime.cpu.products.kind import Kind
-from quantref.runtime.cpu.products.method import Method, choose_method, study
+from quantref.runtime.cpu.products.method import Method, choose_method, may_skip_zeros, study
 from quantref.runtime.cpu.products.output_stage import Mode
 from quantref.runtime.cpu.products.packing import Packed, Panels
 from quantref.runtime.cpu.products.reshaping import reshaped
@@ -33,6 +34,10 @@ def emit_layer(builder: Builder, layer: Layer) -> None:
     method = choose_method(layer, mode, facts, isa)
     panels = _panels(layer, method, isa.lanes)
     packed, sums = weights.derive(method, lambda filters: _pack(builder, layer, method, filters))
+    # Zero times infinity must still make NaN.
+    skips = w is not None and may_skip_zeros(layer, method, isa.lanes)
+    if skips and weights.derive("is finite", _are_finite):
+        method = replace(method, sparse=True)
     zero = schedule.staged_zero(layer, method.kind, isa)[2]
 
     def numbers(sums: np.ndarray, bias: np.ndarray | None = None) -> list[np.ndarray]:
@@ -106,6 +111,10 @@ class _Weights:
         )
 
 
+def _are_finite(filters: np.ndarray) -> bool:
+    return bool(np.isfinite([filters.min(), filters.max()]).all())
+
+
 def _panels(layer: Layer, method: Method, lanes: int) -> Panels:
     groups = 1 if layer.is_depthwise else layer.groups
     return packing.divide_channels(layer.outputs, groups, lanes, method.sliding)
@@ -115,18 +124,23 @@ def _pack(
     builder: Builder, layer: Layer, method: Method, filters: np.ndarray
 ) -> tuple[Packed, np.ndarray]:
     """The packed weights, and the sum of each filter where staging leaves a zero point in."""
-    kind = method.kind
-    if method.winograd:
-        taps = packing.winograd_taps(filters)
-    elif method.sliding:
-        taps = packing.sliding_taps(filters, kind, layer.window.strides[0])
-    else:
-        taps = packing.as_taps(layer, filters, kind)
-    parts = packing.byte_parts(taps, builder.isa.dot4_saturates) if kind.is_exact_bytes else None
+    kind, panels = method.kind, _panels(layer, method, builder.isa.lanes)
+
+    def to_taps(filters: np.ndarray) -> np.ndarray:
+        if method.winograd:
+            return packing.winograd_taps(filters, method.winograd)
+        if method.sliding:
+            return packing.sliding_taps(filters, kind, layer.window.strides[0])
+        return packing.as_taps(layer, filters, kind)
+
     sums = np.zeros(len(filters), np.int64)
     if not layer.is_float:
         sums = filters.sum(axis=(1, 2, 3), dtype=np.int64)
-    return packing.pack(taps, _panels(layer, method, builder.isa.lanes), kind, parts), sums
+    if not kind.is_exact_bytes:
+        return packing.pack(filters, to_taps, panels, kind), sums
+    taps = to_taps(filters)
+    parts = packing.byte_parts(taps, builder.isa.dot4_saturates)
+    return packing.pack_bytes(taps, panels, kind, parts), sums
 
 
 def _numbers(
@@ -166,7 +180,7 @@ def _panel_table(layer: Layer, method: Method, panels: Panels, packed: Packed) -
         table[:, 2] = 4 * np.maximum(table[:, 0] - max(layer.channels - 2 * panels.lanes, 0), 0)
     if packed.taps is not None:
         table[:, 3] = np.cumsum(counts) - counts
-    table[:, 4] = counts // 16 if method.winograd else counts
+    table[:, 4] = counts // method.points if method.winograd else counts
     table[:, 5] = np.cumsum(sizes) - sizes
     return table
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from quantref._kernels.instruction_sets import InstructionSet
 from quantref.arithmetic.dtypes import is_byte
+from quantref.ops.activation import LINEAR
 from quantref.runtime.cpu.products.kind import Kind
 from quantref.runtime.cpu.products.output_stage import Mode
 from quantref.runtime.cpu.products.packing import as_taps, byte_parts, taps_per_run
@@ -15,22 +16,28 @@ from quantref.runtime.lowering.layer import Layer, ceil_div, largest_sum
 _WEIGHT_FETCH = 3  # bringing one tap's weights from the outer caches
 _MEMORY_FETCH = 2.2  # or each lane of them from memory, while the tiles work
 _CACHED_BYTES = 8 << 20
-_SPREAD = 40  # Winograd's input transform of one patch and one vector
-_GATHER = 70  # Winograd's output transform of one patch and one panel
+_SPREAD = 2.5  # Winograd's input transform, for one point of one patch and one vector
+_GATHER = 4.4  # its output transform, for one point of one patch and one panel
 
 
 @dataclass(frozen=True)
 class Method:
     kind: Kind
-    winograd: bool = False
+    winograd: int = 0  # the side of a patch of outputs
     sliding: bool = False
+    sparse: bool = False
+
+    @property
+    def points(self) -> int:
+        """The products for each Winograd patch."""
+        return (self.winograd + 2) ** 2
 
     @property
     def kernel(self) -> str:
         """Its function in convolution.pyx."""
         if self.kind.is_depthwise:
             return "sliding" if self.sliding else "depthwise"
-        return "winograd" if self.winograd else "direct"
+        return "winograd" if self.winograd else "sparse" if self.sparse else "direct"
 
 
 @dataclass(frozen=True)
@@ -74,8 +81,24 @@ def choose_method(
     is_exact = layer.is_float or (facts is not None and has_bytes and facts.fits_winograd)
     is_dense = layer.groups == 1 and not layer.is_depthwise
     if is_3x3 and is_dense and is_exact and mode != Mode.GENERAL:
-        costs[Method(plain, winograd=True)] = _winograd_cost(layer, plain, isa.lanes)
+        # Large patches take four times the weights' memory.
+        has_room = layer.is_float and 4 * layer.w.type.nbytes <= _CACHED_BYTES
+        for method in (Method(plain, side) for side in ((2, 4) if has_room else (2,))):
+            costs[method] = _winograd_cost(layer, method, isa.lanes)
     return min(costs, key=costs.__getitem__)
+
+
+def may_skip_zeros(layer: Layer, method: Method, lanes: int) -> bool:
+    """Whether a ReLU made the input, and enough panels share the cost of finding its zeros."""
+    source = layer.x.producer
+    activation = getattr(source and source.op, "activation", LINEAR)
+    return (
+        method == Method(Kind.FLOATS)
+        and activation.low == 0
+        and layer.groups == 1
+        and layer.outputs > 2 * lanes
+        and taps_per_run(layer, method.kind) % lanes == 0
+    )
 
 
 def _can_slide(layer: Layer, mode: Mode, lanes: int) -> bool:
@@ -101,11 +124,12 @@ def _direct_cost(layer: Layer, kind: Kind, tap_cost: float) -> float:
     return taps * (layer.pixels * tap_cost + _WEIGHT_FETCH)
 
 
-def _winograd_cost(layer: Layer, kind: Kind, lanes: int) -> float:
-    patches = layer.shape[0] * ceil_div(layer.out_size[0], 2) * ceil_div(layer.out_size[1], 2)
-    taps = ceil_div(layer.channels * kind.dtype.itemsize, 4)
+def _winograd_cost(layer: Layer, method: Method, lanes: int) -> float:
+    rows, columns = (ceil_div(length, method.winograd) for length in layer.out_size)
+    patches = layer.shape[0] * rows * columns
+    taps = ceil_div(layer.channels * method.kind.dtype.itemsize, 4)
     spread = _SPREAD * ceil_div(taps, lanes) / ceil_div(layer.outputs, 2 * lanes)
     tap_cost: float = patches + _WEIGHT_FETCH * layer.shape[0]
-    if 16 * 4 * taps * layer.outputs > _CACHED_BYTES:
+    if method.points * 4 * taps * layer.outputs > _CACHED_BYTES:
         tap_cost = max(tap_cost, _MEMORY_FETCH * lanes * layer.shape[0])
-    return 16 * taps * tap_cost + patches * (spread + _GATHER)
+    return method.points * (taps * tap_cost + patches * (spread + _GATHER))

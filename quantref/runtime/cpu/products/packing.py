@@ -1,7 +1,8 @@
 """Weights in the order that the tile loop reads them: by panel, then tap, then channel."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -12,6 +13,8 @@ from quantref.runtime.lowering.layer import Layer, ceil_div, round_up
 # Twice the filter transform of Winograd's F(2x2, 3x3), so that it is whole.
 _WINOGRAD = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]], np.float32)
 _WINOGRAD_2D = np.kron(_WINOGRAD, _WINOGRAD)
+# As in winograd.pxi.tp.
+_LARGE_POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])
 
 _STRETCH_BYTES = 128 << 10
 
@@ -89,12 +92,21 @@ def sliding_taps(filters: np.ndarray, kind: Kind, stride: int) -> np.ndarray:
     return np.concatenate([_depthwise_taps(each, group) for each in (filters, lower)], axis=1)
 
 
-def winograd_taps(filters: np.ndarray) -> np.ndarray:
-    """Transformed filters, with the taps of all 16 points in turn. Integers grow fourfold."""
+@cache
+def _large_winograd() -> np.ndarray:
+    """The filter transform of F(4x4, 3x3): its value at each point, over Lagrange's divisor."""
+    gaps = _LARGE_POINTS[:, None] - _LARGE_POINTS + np.eye(5)
+    rows = np.vstack([_LARGE_POINTS[:, None] ** [0, 1, 2] / gaps.prod(1)[:, None], [0, 0, 1]])
+    return np.kron(rows, rows).astype(np.float32)
+
+
+def winograd_taps(filters: np.ndarray, side: int) -> np.ndarray:
+    """Transformed filters, with the taps of all points in turn. Integers grow fourfold."""
     outputs, _, _, channels = filters.shape
     flat = filters.reshape(outputs, 9, channels).astype(np.float32, copy=False)
     if filters.dtype == np.float32:
-        return (_WINOGRAD_2D / 4 @ flat).reshape(outputs, -1, 1)
+        transform = _large_winograd() if side == 4 else _WINOGRAD_2D / 4
+        return (transform @ flat).reshape(outputs, -1, 1)
     return _padded((_WINOGRAD_2D @ flat).astype(np.int16), 2).reshape(outputs, -1, 2)
 
 
@@ -114,19 +126,27 @@ def byte_parts(taps: np.ndarray, saturates: bool) -> np.ndarray:
     return np.where(largest <= 128, np.int16(1), (largest + 125) // 126)
 
 
-def pack(taps: np.ndarray, panels: Panels, kind: Kind, parts: np.ndarray | None = None) -> Packed:
+def pack(
+    filters: np.ndarray, to_taps: Callable[[np.ndarray], np.ndarray], panels: Panels, kind: Kind
+) -> Packed:
+    """A few panels at a time, so that no copy of all the filters is ever made."""
+    count = to_taps(filters[:1]).shape[1]
+    weights = aligned_array(int(panels.vectors.sum()) * panels.lanes * count)
+    start = 0
+    for channels in _lanes_in_use(panels, count):
+        words = _as_words(to_taps(filters[channels.ravel()]), kind)
+        source = words.reshape(*channels.shape, count).swapaxes(1, 2)
+        weights[start : start + source.size].reshape(source.shape)[...] = source
+        start += source.size
+    return Packed(weights, np.full(len(panels), count))
+
+
+def pack_bytes(taps: np.ndarray, panels: Panels, kind: Kind, parts: np.ndarray) -> Packed:
     """A tap that needs several `parts` in any channel of a panel is repeated, with a share each."""
+    if parts.max() == 1:
+        return pack(taps, np.asarray, panels, kind)
     count = taps.shape[1]
     words = _as_words(taps, kind)
-    if parts is None or parts.max() == 1:
-        weights = aligned_array(int(panels.vectors.sum()) * panels.lanes * count)
-        start = 0
-        for channels in _lanes_in_use(panels, count):
-            block = weights[start : start + channels.size * count]
-            source = words[channels].swapaxes(1, 2)
-            block.reshape(source.shape)[...] = source
-            start += len(block)
-        return Packed(weights, np.full(len(panels), count))
     blocks, numbers, counts = [], [], []
     for channels in _lanes_in_use(panels, count):
         repeats = parts[channels].max(axis=1)

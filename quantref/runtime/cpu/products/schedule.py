@@ -73,7 +73,7 @@ def describe_image(layer: Layer, method: Method, isa: InstructionSet) -> Image:
     if method.sliding:
         span = window.kernel[0]
     row_step = math.gcd(stride, rows_in_tap * dilation if span > 1 else 0)
-    out_width = round_up(layer.out_size[1], 2 if method.winograd else 1)
+    out_width = round_up(layer.out_size[1], method.winograd or 1)
     staged_width = (out_width - 1) * window.strides[1] + window.span(1) + layer.abreast - 1
     pixel_bytes = channels * kind.dtype.itemsize
     if kind.is_depthwise:
@@ -121,16 +121,17 @@ def tap_offsets(layer: Layer, method: Method, image: Image) -> np.ndarray:
     return (rows[:, None, None] + columns[:, None] + along).ravel()
 
 
-def patch_bytes(image: Image, lanes: int) -> int:
+def patch_bytes(method: Method, image: Image, lanes: int) -> int:
     """The size of one transformed Winograd patch. The odd line spreads patches over cache sets."""
-    return 16 * round_up(image.staged_pixel_bytes, 4 * lanes) + 64
+    return method.points * round_up(image.staged_pixel_bytes, 4 * lanes) + 64
 
 
 def pixel_offsets(layer: Layer, method: Method, image: Image, rows: int, lanes: int) -> np.ndarray:
     """Where each pixel of a band lies in the staged input, or each Winograd patch, in bytes."""
     out_width = layer.out_size[1]
     if method.winograd:
-        return np.arange(rows // 2 * ceil_div(out_width, 2)) * patch_bytes(image, lanes)
+        patches = rows // method.winograd * ceil_div(out_width, method.winograd)
+        return np.arange(patches) * patch_bytes(method, image, lanes)
     down = np.arange(rows) * (image.stride // image.row_step * image.pitch)
     across = np.arange(out_width) * (layer.window.strides[1] * image.staged_pixel_bytes)
     return (down[:, None] + across).ravel()
@@ -147,10 +148,15 @@ def scratch_fields(
         row = layer.out_size[1] * layer.outputs * layer.y.type.dtype.itemsize
         return 0, max(2 * 64 * panel_bytes + slack, row)
     staged = 0 if image.staging == Staging.IN_PLACE else image.band_bytes(rows) + slack
+    if method.sparse:
+        # A tile has 6 pixels or more, but for the last two.
+        work, tiles = round_up(staged, 64), rows * layer.out_size[1] // 6 + 2
+        return work, work + 64 * panel_bytes + tiles * 4 * (layer.depth + 1) + slack
     if not method.winograd:
         work = round_up(staged, 64)
         return work, work + 3 * 64 * panel_bytes + slack  # LAST_CHUNK sums in int64, and in int32
-    across = ceil_div(layer.out_size[1], 2)
-    sums = 16 * (24 * panel_bytes + 64) + 4 * across * panel_bytes + slack
+    side = method.winograd
+    across = ceil_div(layer.out_size[1], side)
+    sums = method.points * (24 * panel_bytes + 64) + side**2 * across * panel_bytes + slack
     work = round_up(max(staged, sums), 64)
-    return work, work + rows // 2 * across * patch_bytes(image, lanes)
+    return work, work + rows // side * across * patch_bytes(method, image, lanes)
