@@ -68,8 +68,8 @@ class TensorStatistics:
             counts = self.counts + later.counts
         if self.recent is not None and later.recent is not None:
             recent = self.recent * AVERAGE_DECAY**later_runs + later.recent
-        lows = -_two_highest(-np.vstack([self.lows, later.lows]))
-        highs = _two_highest(np.vstack([self.highs, later.highs]))
+        lows = -_two_highest(-np.concatenate([self.lows, later.lows]))
+        highs = _two_highest(np.concatenate([self.highs, later.highs]))
         squares = self.squares + later.squares
         return TensorStatistics(lows, highs, squares, self.rows + later.rows, counts, recent)
 
@@ -87,8 +87,8 @@ class TensorStatistics:
 
 def _two_highest(rows: np.ndarray) -> np.ndarray:
     first = rows.max(0)
-    second = rows.max(0, where=rows < first, initial=-np.inf)
-    return np.stack([first, np.where(second > -np.inf, second, first)])
+    second = np.where(rows < first, rows, -np.inf).max(0)
+    return np.array([first, np.where(second > -np.inf, second, first)])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -172,14 +172,18 @@ def collect(
     names: Iterable[str] | None = None,
     histograms: bool = True,
     stage: str = "calibrating",
+    model: str = "",
 ) -> Statistics:
-    """Run the graph on every feed, and summarize its float32 activations, or only those named."""
+    """Run the graph on every feed, and summarize its float32 activations, or only those named.
+
+    Statistics that will be kept need the graph's `fingerprint` as their `model`.
+    """
     wanted = graph.values if names is None else set(names)
     values = [v for v in graph.activations if v.type.dtype == np.float32 and v.name in wanted]
     require(values, "the model has no float32 tensors to calibrate")
     summaries = [make_node(Summarize(_channels(v), histograms), [v]) for v in values]
     probed = graph.replace(outputs=[output for node in summaries for output in node.outputs])
-    reduce = partial(_reduce_chunk, fingerprint(graph), [value.name for value in values])
+    reduce = partial(_reduce_chunk, model, [value.name for value in values])
     total = None
     with np.errstate(invalid="ignore"):
         for part in workers.reduce_chunks(stage, [probed], feeds, reduce):
@@ -195,28 +199,33 @@ def _channels(value: Value) -> int:
 
 
 def _reduce_chunk(model: str, names: list[str], runs: Iterator[tuple[Outputs, ...]]) -> Statistics:
-    moments: list[list[np.ndarray]] = []
-    counts: list[np.ndarray] = []
+    """The channels of all tensors lie end to end, so that each NumPy call serves them all."""
+    moments = []
+    counts: Any = None
     for (outputs,) in runs:
         arrays = list(outputs.values())
-        moments.append(arrays[::2])
-        counts = counts or [np.zeros(array.shape, np.int64) for array in arrays[1::2]]
+        moments.append(np.concatenate(arrays[::2], axis=1))
+        if counts is None:
+            counts = np.zeros((len(names), len(arrays[1])), np.int64)
         for total, array in zip(counts, arrays[1::2], strict=True):
             total += array
-    tensors = map(_tensor_statistics, zip(*moments, strict=True), counts)
-    return Statistics(model, len(moments), dict(zip(names, tensors, strict=True)))
-
-
-def _tensor_statistics(runs: tuple[np.ndarray, ...], counts: np.ndarray) -> TensorStatistics:
-    lows, highs, squares = np.stack(runs, axis=1, dtype=np.float64)
-    extremes = np.stack([lows.min(1), highs.max(1), np.ones(len(runs))])
-    weights = AVERAGE_DECAY ** np.arange(len(runs))[::-1]
-    is_filled = extremes[0] <= extremes[1]
-    return TensorStatistics(
-        -_two_highest(-lows),
-        _two_highest(highs),
-        squares.sum(0),
-        int(counts.sum()) // lows.shape[1],
-        counts if counts.size == BINS else None,
-        (extremes * weights)[:, is_filled].sum(1),
+    edges = np.cumsum([0, *(array.shape[1] for array in arrays[::2])])
+    lows, highs, squares = np.array(moments).swapaxes(0, 1)
+    recent = _recent_ranges(
+        np.minimum.reduceat(lows, edges[:-1], 1), np.maximum.reduceat(highs, edges[:-1], 1)
     )
+    fields = np.vstack([-_two_highest(-lows), _two_highest(highs), squares.sum(0, np.float64)])
+    tensors = {}
+    for i, name in enumerate(names):
+        own = fields[:, edges[i] : edges[i + 1]]
+        rows = int(counts[i].sum()) // own.shape[1]
+        histogram = counts[i] if counts.shape[1] == BINS else None
+        tensors[name] = TensorStatistics(own[:2], own[2:4], own[4], rows, histogram, recent[i])
+    return Statistics(model, len(moments), tensors)
+
+
+def _recent_ranges(lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
+    """From [runs, tensors] to each tensor's `recent`. A run that left it empty does not count."""
+    weights = AVERAGE_DECAY ** np.arange(len(lows))[::-1, None]
+    terms = np.stack([lows, highs, np.ones(lows.shape)]) * weights
+    return terms.sum(1, where=lows <= highs).T

@@ -14,6 +14,8 @@ from quantref.arithmetic import get_arithmetic, quantize
 from quantref.formats.samples import Feeds
 from quantref.graph import Graph
 from quantref.runtime import Interpreter
+from quantref.runtime.backend import Backend, open_backend
+from quantref.runtime.resources import checked_threads
 
 Outputs = dict[str, np.ndarray]
 Result = TypeVar("Result")
@@ -43,13 +45,20 @@ class Workers:
     threads: int | None = None
     executor: Executor | None = None
     progress: Progress | None = None
+    shared: Backend | None = None
+
+    def sharing_weights(self) -> "Workers":
+        """Workers that pack each constant once, and keep that for as long as they live."""
+        threads = checked_threads(self.threads)
+        return replace(self, shared=open_backend(self.backend, threads, self.device))
 
     def report(self, stage: str, done: int, total: int | None) -> None:
         if self.progress is not None:
             self.progress(stage, done, total)
 
     def interpreter(self, graph: Graph) -> Interpreter:
-        return Interpreter(graph, self.backend, threads=self.threads, device=self.device)
+        backend = self.shared or self.backend
+        return Interpreter(graph, backend, threads=self.threads, device=self.device)
 
     def reduce_chunks(
         self,
@@ -85,7 +94,7 @@ class Workers:
         reduce: Callable[[Iterator[tuple[Outputs, ...]]], Result],
     ) -> Iterator[Result]:
         # The executor supplies the parallelism, so each task takes one thread unless told.
-        remote = replace(self, threads=self.threads or 1, executor=None, progress=None)
+        remote = Workers(self.backend, self.device, self.threads or 1)
         pending: deque[tuple[int, Future[Result]]] = deque()
         done = 0
         try:

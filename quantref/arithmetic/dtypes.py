@@ -19,15 +19,18 @@ def as_dtype(dtype: DTypeLike) -> np.dtype:
         raise QuantrefError(f"{dtype!r} is not a dtype; use one like 'int8' or 'float32'") from None
 
 
-# A dtype's name is slow to make.
 @cache
+def name_of(dtype: np.dtype) -> str:
+    """NumPy is slow to make it."""
+    return dtype.name
+
+
 def is_float(dtype: np.dtype) -> bool:
-    return "float" in dtype.name
+    return "float" in name_of(dtype)
 
 
-@cache
 def is_integer(dtype: np.dtype) -> bool:
-    return "int" in dtype.name
+    return "int" in name_of(dtype)
 
 
 def is_byte(dtype: np.dtype) -> bool:

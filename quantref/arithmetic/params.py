@@ -5,6 +5,7 @@ from __future__ import annotations
 import reprlib
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -15,6 +16,7 @@ from quantref.arithmetic.rules import Quantizing
 from quantref.errors import QuantrefError, require
 
 _SMALLEST_SCALE = np.finfo(np.float32).tiny
+_BLOCK = 1 << 14
 
 
 def _code_dtype(dtype: DTypeLike) -> np.dtype:
@@ -193,10 +195,24 @@ def quantize(
     with np.errstate(over="ignore", invalid="ignore"):
         real = _numbers(values, "values", precision)
         scale, zero_point = params.along(real.shape)
-        steps = real * (1 / scale) if "reciprocal" in rounding else real / scale
-    steps = np.where(np.isnan(steps), 0, steps)
-    codes = round_steps(steps, zero_point.astype(precision), rounding)
-    return np.asarray(saturate(codes, params.dtype))
+        factor, apply = (1 / scale, np.multiply) if "reciprocal" in rounding else (scale, np.divide)
+
+        def codes(real: np.ndarray, factor: np.ndarray, zero_point: np.ndarray) -> np.ndarray:
+            steps = np.asarray(apply(real, factor))
+            steps[np.isnan(steps)] = 0
+            return saturate(round_steps(steps, zero_point, rounding), params.dtype)
+
+        operands = real, factor, zero_point.astype(precision)
+        if real.size <= _BLOCK:
+            return np.asarray(codes(*operands))
+        # In blocks, the intermediate arrays stay in the cache.
+        result = np.empty(real.shape, params.dtype)
+        access: Any = [["readonly"]] * 3 + [["writeonly"]]
+        flags: Any = ["external_loop", "buffered"]
+        with np.nditer([*operands, result], flags, access, buffersize=_BLOCK) as blocks:
+            for *block, target in blocks:
+                target[...] = codes(*block)
+        return result
 
 
 def round_steps(steps: np.ndarray, zero_point: ArrayLike, rounding: Quantizing | str) -> np.ndarray:
@@ -212,6 +228,9 @@ def dequantize(codes: ArrayLike, params: QuantParams) -> np.ndarray:
     if stored.size and not is_integer(stored.dtype):
         raise QuantrefError(f"codes must be integers, not {stored.dtype}")
     scale, zero_point = params.along(stored.shape)
-    wide = np.int32 if stored.dtype.itemsize < 4 else np.int64
-    centered = stored.astype(wide) - zero_point.astype(wide)
-    return np.asarray(centered.astype(np.float32) * scale)
+    # float32 holds narrow codes exactly, and saves a copy.
+    centered: Any = stored.astype(np.float32 if stored.dtype.itemsize < 4 else np.int64)
+    centered -= zero_point.astype(centered.dtype)
+    real = centered.astype(np.float32, copy=False)
+    real *= scale
+    return real

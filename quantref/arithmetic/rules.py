@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from quantref.arithmetic.dtypes import name_of
 from quantref.arithmetic.folding import Folding
 from quantref.errors import require
 
@@ -100,8 +101,10 @@ class Rule:
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             value = getattr(self, name)
-            require(value in tuple(choices), f"{name} {value!r} is none of: {', '.join(choices)}")
-            object.__setattr__(self, name, choices(value))
+            if not isinstance(value, choices):
+                known = ", ".join(choices)
+                require(value in tuple(choices), f"{name} {value!r} is none of: {known}")
+                object.__setattr__(self, name, choices(value))
         widest = {"multiplier_bits": 32}
         if self.accumulator_bits is not None:
             widest["accumulator_bits"] = 64
@@ -142,7 +145,7 @@ class Arithmetic:
 
     def key(self, names: Iterable[str], *dtypes: np.dtype) -> str | None:
         """The longest matching key, for the first of `names` that has any."""
-        signature = [dtype.name for dtype in dtypes]
+        signature = list(map(name_of, dtypes))
         for name in names:
             for length in range(len(signature), -1, -1):
                 key = f"{name}:{','.join(signature[:length])}" if length else name

@@ -121,6 +121,6 @@ def variable(
 def constant(data: ArrayLike, quant: QuantParams | None = None, name: str = "") -> Value:
     """A constant. With `quant`, `data` holds the stored codes."""
     array = np.asarray(data)
-    if quant is not None:
-        require(array.dtype == quant.dtype, f"'{name}' holds {array.dtype}, not {quant.dtype}")
+    if quant is not None and array.dtype != quant.dtype:
+        raise QuantrefError(f"'{name}' holds {array.dtype}, not {quant.dtype}")
     return Value(name, TensorType(array.shape, array.dtype, quant), array)

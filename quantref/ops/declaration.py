@@ -1,5 +1,6 @@
 """Declaring an operator."""
 
+import inspect
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -23,7 +24,8 @@ def operator(cls: type[_Declared]) -> type[_Declared]:
     """
     if cls.__doc__ is None and (function := vars(cls).get("function")):
         cls.__doc__ = f"NumPy's `{function.__name__}`."
-    declared = dataclass(frozen=True)(cls)
+    # Without new fields, the inherited methods serve, and making others would slow the import.
+    declared = dataclass(frozen=True)(cls) if inspect.get_annotations(cls) else cls
     OPERATORS[cls.__name__] = declared
     return declared
 

@@ -3,7 +3,7 @@
 from concurrent.futures import Executor
 
 from quantref.analysis.progress import Progress
-from quantref.analysis.statistics import Statistics, collect
+from quantref.analysis.statistics import Statistics, collect, fingerprint
 from quantref.analysis.workers import Workers
 from quantref.formats.samples import SampleSource
 from quantref.graph import Graph
@@ -27,4 +27,5 @@ def calibrate(
     """
     prepared = prepare(graph, target)
     workers = Workers(backend, device, threads, executor, progress)
-    return collect(prepared.graph, prepared.feeds(samples, workers), workers)
+    feeds = prepared.feeds(samples, workers)
+    return collect(prepared.graph, feeds, workers, model=fingerprint(prepared.graph))

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from quantref.analysis.accuracy import class_count
-from quantref.analysis.metrics import decibels
+from quantref.analysis.metrics import decibels, noise_and_signal
 from quantref.analysis.text import printable
 from quantref.analysis.workers import Outputs, Workers
 from quantref.arithmetic import QuantParams, dequantize
@@ -89,9 +89,7 @@ def _sums(
             # A detector may find a different number of objects, which leaves nothing to pair up.
             if actual.shape != expected.shape:
                 continue
-            is_finite = np.isfinite(expected)
-            error = expected[is_finite] - actual[is_finite]
-            total[:2] += np.square(expected[is_finite]).sum(), np.square(error).sum()
+            total[:2] += noise_and_signal(expected, actual)[::-1]
             if classes is not None:
                 same = np.equal(*(a.reshape(-1, classes).argmax(1) for a in (expected, actual)))
                 total[2:] += same.sum(), len(same)

@@ -1,6 +1,7 @@
 """Samples, split by their content, so that their order and batching decide nothing."""
 
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -59,7 +60,7 @@ def _rows_are_independent(graph: Graph, batch: Feeds, workers: Workers) -> bool:
 
 
 def split_samples(feeds: Iterable[Feeds], hold_out: bool, workers: Workers) -> Dataset:
-    """Spool the feeds, and keep a tenth of them for the final check, if there are enough."""
+    """Store the feeds, and keep a tenth of them for the final check, if there are enough."""
     digests: list[int] = []
 
     def digested() -> Iterator[Feeds]:
@@ -71,7 +72,11 @@ def split_samples(feeds: Iterable[Feeds], hold_out: bool, workers: Workers) -> D
             workers.report("reading samples", len(digests), None)
             yield each
 
-    stored = replayable(digested())
+    if isinstance(feeds, Samples):
+        stored = feeds
+        deque(digested(), maxlen=0)
+    else:
+        stored = replayable(digested())
     require(len(stored), "there are no samples: calibration needs at least one")
     # Copies of one sample stay together, or the check would see what was fitted.
     distinct = sorted(set(digests))

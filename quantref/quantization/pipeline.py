@@ -80,9 +80,9 @@ def quantize_with_report(
 
     data = None
     if samples is not None:
-        data = split_samples(prepared.feeds(samples, workers), validation is None, workers)
+        data = split_samples(prepared.stored_feeds(samples, workers), validation is None, workers)
     if validation is not None:
-        checked = scored = replayable(prepared.feeds(validation, workers))
+        checked = scored = replayable(prepared.stored_feeds(validation, workers))
         require(len(checked), "there are no validation samples")
     elif data is not None:
         checked, scored = data.held_out or data.shuffled, data.everything
@@ -106,7 +106,7 @@ def quantize_with_report(
         search = search_precisions(recipe, prepared.graph, metric, checked, options, workers)
         report = _searched(search, options, notes)
     held_out = validation is not None or bool(data and data.held_out)
-    return _checked(replace(report, held_out=held_out), prepared.graph, recipe, checked, workers)
+    return _checked(replace(report, held_out=held_out), prepared.graph, recipe, checked)
 
 
 def _matching(statistics: Statistics | PathLike | None, prepared: Prepared) -> Statistics | None:
@@ -191,10 +191,8 @@ def _searched(search: Search, options: Options, notes: tuple[str, ...]) -> Repor
     )
 
 
-def _checked(
-    report: Report, reference: Graph, recipe: Recipe, feeds: Samples, workers: Workers
-) -> Report:
-    written = as_written(report.graph)
+def _checked(report: Report, reference: Graph, recipe: Recipe, feeds: Samples) -> Report:
+    written, workers = as_written(report.graph), recipe.checkers
     if not feeds:
         note = "The result was not measured, because there are no samples to measure it on."
         return replace(report, notes=(*report.notes, note))

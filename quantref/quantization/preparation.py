@@ -1,6 +1,6 @@
 """The float graph that the quantizer works on: fused, channels-last, in the target's operators."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +10,8 @@ from quantref.arithmetic import dequantize, get_arithmetic
 from quantref.arithmetic.dtypes import is_float
 from quantref.errors import QuantrefError, require
 from quantref.formats.models import codec
-from quantref.formats.samples import Feeds, SampleSource, feeds_for
+from quantref.formats.samples import Feeds, Samples, SampleSource, feeds_for
+from quantref.formats.samples.sources import open_source
 from quantref.graph import Graph, Node, Value, apply, constant, make_node
 from quantref.graph.dims import CHANNELS_FIRST, CHANNELS_LAST
 from quantref.ops.activation import LINEAR
@@ -41,11 +42,26 @@ class Prepared:
     def feeds(self, samples: SampleSource, workers: Workers) -> Iterator[Feeds]:
         """Samples suit the user's own model, so an ambiguous shape means what it means there."""
         batches = feeds_for(self.source, samples, finite=True)
-        for feeds in as_examples(self.source, batches, workers):
-            yield {
-                name: array.transpose(CHANNELS_LAST).copy() if name in self.moved else array
-                for name, array in feeds.items()
-            }
+        return map(self._in_layout, as_examples(self.source, batches, workers))
+
+    def stored_feeds(self, samples: SampleSource, workers: Workers) -> Iterable[Feeds]:
+        """As `feeds`. Where each is a row of one array, they can be read again without a spool."""
+        source = open_source(samples, self.source)
+        if not (isinstance(source, Samples) and source.are_rows):
+            return self.feeds(source, workers)
+        if len(list(self.feeds(source[:1], workers))) != 1:
+            return self.feeds(source, workers)
+
+        def read(row: int) -> Feeds:
+            return self._in_layout(next(feeds_for(self.source, source.take([row]), finite=True)))
+
+        return Samples(read, range(len(source)))
+
+    def _in_layout(self, feeds: Feeds) -> Feeds:
+        return {
+            name: array.transpose(CHANNELS_LAST).copy() if name in self.moved else array
+            for name, array in feeds.items()
+        }
 
 
 def prepare(source: Graph, target_name: str | None) -> Prepared:

@@ -46,6 +46,8 @@ class Recipe:
         self._options = options
         self._data = data
         self._workers = workers
+        # The final check runs the float model again, on the weights that calibration packed.
+        self.checkers = workers.sharing_weights()
         self.default = options.activations or prepared.target.activations
         self.overrides = resolve_overrides(prepared, options.overrides)
         graph, target = prepared.graph, prepared.target
@@ -95,9 +97,8 @@ class Recipe:
         # Equalization would outdate the histograms, so they wait for it.
         histograms = self._options.observer in NEED_HISTOGRAMS and not self._options.equalize
         graph = self._prepared.graph
-        return collect(
-            graph, self._observed(self._data), self._workers, histograms=histograms
-        ).tensors
+        feeds = self._observed(self._data)
+        return collect(graph, feeds, self.checkers, histograms=histograms).tensors
 
     def _observed(self, data: Dataset) -> Samples:
         """Float sums mind their order, so it is the user's only for the observer that needs it."""

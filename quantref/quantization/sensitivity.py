@@ -5,11 +5,13 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from quantref.analysis.metrics import noise_and_signal
 from quantref.analysis.workers import Outputs, Workers, suited
-from quantref.arithmetic import dequantize
+from quantref.arithmetic import QuantParams, dequantize
 from quantref.formats.samples import Samples
 from quantref.graph import Graph, Node
 from quantref.passes.layout import SUFFIX
@@ -91,22 +93,35 @@ def rank_by_growth(
     return sorted(filter(lambda unit: harm[unit] > 0, harm), key=harm.__getitem__, reverse=True)
 
 
-def _real_outputs(graph: Graph, feeds: Samples, workers: Workers) -> Iterator[Outputs]:
+class _Run(NamedTuple):
+    """A graph's outputs for one sample. Codes stay small until they are read."""
+
+    outputs: Outputs
+    quants: dict[str, QuantParams | None]
+
+    def real(self, name: str) -> np.ndarray:
+        quant = self.quants[name]
+        return self.outputs[name] if quant is None else dequantize(self.outputs[name], quant)
+
+
+def _real_outputs(graph: Graph, feeds: Samples, workers: Workers) -> Iterator[_Run]:
     interpreter = workers.interpreter(graph)
     quants = {v.name: v.type.quant for v in graph.outputs if v.type.quant or is_real(v)}
-    for each in feeds:
-        outputs = interpreter.run(suited(each, graph))
-        yield {n: outputs[n] if q is None else dequantize(outputs[n], q) for n, q in quants.items()}
+    return (_Run(interpreter.run(suited(each, graph)), quants) for each in feeds)
 
 
-def _noise_ratios(expected: Iterable[Outputs], actual: Iterable[Outputs]) -> dict[str, float]:
+def _energies(wanted: _Run, found: _Run) -> dict[str, np.ndarray]:
+    return {
+        name: noise_and_signal(wanted.real(name), found.real(name))
+        for name in wanted.quants
+        if name in found.quants and found.outputs[name].shape == wanted.outputs[name].shape
+    }
+
+
+def _noise_ratios(expected: Iterable[_Run], actual: Iterable[_Run]) -> dict[str, float]:
     sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
-    for wanted, found in zip(expected, actual, strict=True):
-        for name, array in wanted.items():
-            if name in found and found[name].shape == array.shape:
-                is_finite = np.isfinite(array)
-                signal = array[is_finite].astype(np.float64)
-                error = signal - found[name][is_finite]
-                sums[name] += np.square(error).sum(), np.square(signal).sum()
+    for energies in map(_energies, expected, actual):
+        for name, pair in energies.items():
+            sums[name] += pair
     ratios = {name: float(noise / (signal or 1)) for name, (noise, signal) in sums.items()}
     return {name: math.inf if math.isnan(ratio) else ratio for name, ratio in ratios.items()}

@@ -23,7 +23,7 @@ from quantref.runtime.footprint import require_memory
 from quantref.runtime.inputs import bind_inputs
 from quantref.runtime.planner import Planner
 from quantref.runtime.profile import LayerTime, profile
-from quantref.runtime.resources import default_threads
+from quantref.runtime.resources import checked_threads
 
 Inputs = np.ndarray | Mapping[str, np.ndarray]
 Tensors = dict[str, np.ndarray]
@@ -49,21 +49,19 @@ class Interpreter:
     def __init__(
         self,
         graph: Graph,
-        backend: str = "cpu",
+        backend: str | Backend = "cpu",
         arithmetic: Arithmetic | str | None = None,
         threads: int | None = None,
         device: int | str | None = None,
     ) -> None:
         require(isinstance(graph, Graph), "an Interpreter takes a graph: use qr.load(path)")
-        require(
-            threads is None or (isinstance(threads, int | np.integer) and 1 <= threads <= 1024),
-            f"threads must be a whole number from 1 to 1024, not {threads!r}",
-        )
         self.graph = graph
         self.arithmetic = get_arithmetic(arithmetic, graph.format)
         check_arithmetic(self.arithmetic)
-        self.threads = int(threads or default_threads())
-        self.backend = open_backend(backend, self.threads, device)
+        self.threads = checked_threads(threads)
+        self.backend = (
+            backend if isinstance(backend, Backend) else open_backend(backend, self.threads, device)
+        )
         self._arguments = (graph, backend, self.arithmetic, threads, device)
         self._output_names = tuple(value.name for value in graph.outputs)
         from_file = graph.format is not None

@@ -5,7 +5,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from quantref._kernels import forking  # noqa: F401 (its hooks must be there before any fork)
+from quantref.errors import require
 
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
@@ -47,3 +50,11 @@ def _words(path: Path) -> list[str]:
         return path.read_text().split()
     except OSError:
         return []
+
+
+def checked_threads(threads: int | None) -> int:
+    require(
+        threads is None or (isinstance(threads, int | np.integer) and 1 <= threads <= 1024),
+        f"threads must be a whole number from 1 to 1024, not {threads!r}",
+    )
+    return int(threads or default_threads())

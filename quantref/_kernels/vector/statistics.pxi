@@ -4,6 +4,7 @@ from libc.math cimport rintf
 
 cdef enum:
     BLOCK = 256  # values whose bins are computed before any is counted
+    PERIODS = 4
 
 
 cdef struct Summary:
@@ -23,6 +24,19 @@ cdef inline void note_values(float* moments, Py_ssize_t pitch, vf values,
     vf_store(moments + 2 * pitch, vf_load(moments + 2 * pitch) + squares)
 
 
+cdef inline void note_periods(float* moments, Py_ssize_t pitch, const float* x) noexcept nogil:
+    cdef vf values, low = vf_load(moments), high = vf_load(moments + pitch)
+    cdef vf squares = vf_load(moments + 2 * pitch)
+    cdef Py_ssize_t period
+    for period in range(PERIODS):
+        values = vf_load(x + period * pitch)
+        low, high = vf_min(values, low), vf_max(values, high)
+        squares += values * values
+    vf_store(moments, low)
+    vf_store(moments + pitch, high)
+    vf_store(moments + 2 * pitch, squares)
+
+
 cdef void find_moments(const Summary* summary, const float* x, float* y,
                        float* scratch) noexcept nogil:
     """Scratch holds moments for each place in the period, which then merge by channel."""
@@ -31,6 +45,11 @@ cdef void find_moments(const Summary* summary, const float* x, float* y,
     cdef vf values
     for i in range(pitch):
         scratch[i], scratch[pitch + i], scratch[2 * pitch + i] = INFINITY, -INFINITY, 0
+    # Several periods at a time spare loads and stores of the moments.
+    while pitch == summary.period and start + PERIODS * pitch <= summary.size:
+        for i in range(pitch // LANES):
+            note_periods(scratch + i * LANES, pitch, x + start + i * LANES)
+        start += PERIODS * pitch
     while start < summary.size:
         count = min(summary.period, summary.size - start)
         i = 0

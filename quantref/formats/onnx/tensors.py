@@ -35,7 +35,8 @@ def dtype_of(code: int) -> np.dtype:
 
 
 def code_of(dtype: np.dtype | str) -> int:
-    require(np.dtype(dtype) in _CODES, f"ONNX has no type for {dtype}")
+    if np.dtype(dtype) not in _CODES:
+        raise QuantrefError(f"ONNX has no type for {dtype}")
     return _CODES[np.dtype(dtype)]
 
 

@@ -56,6 +56,11 @@ class Samples(Sequence[Any]):
     def files(self) -> list[Path]:
         return [self._files[position] for position in self.positions] if self._files else []
 
+    @property
+    def are_rows(self) -> bool:
+        """Whether they are the rows of one array, and so have one shape and are cheap to read."""
+        return isinstance(self._stack, Array)
+
     def name(self, index: int) -> str:
         """What an error calls this sample: its file, or its position in the whole set."""
         position = self.positions[index]
