@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support import hub
+from benchmarks import zoo
 
 # Whatever the package imports on first use counts towards the first result.
 PROGRAM = """
@@ -36,13 +36,16 @@ session.run(None, {session.get_inputs()[0].name: x})
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 @pytest.mark.parametrize("package", FIRST_RESULT)
-@pytest.mark.parametrize("name", ["mobilenetv2_100.ra_in1k", "resnet50.a1_in1k"])
-def test_first_result(benchmark, name, package):
+@pytest.mark.parametrize("form", ["float", "8-bit"])
+@pytest.mark.parametrize(
+    "name", ["mobilenetv2_100.ra_in1k", "resnet50.a1_in1k", "deit_tiny_patch16_224.fb_in1k"]
+)
+def test_first_result(benchmark, name, form, package):
     """The table times the whole process. `extra_info` has the program's own clock and memory."""
     program = PROGRAM.format(package=package, first_result=FIRST_RESULT[package])
-    command = [sys.executable, "-c", program, hub.exported(name)]
+    command = [sys.executable, "-c", program, zoo.path_of(name, qdq=form == "8-bit")]
     runs = []
-    benchmark.group = name
+    benchmark.group = f"{name}, {form}"
     benchmark.pedantic(lambda: runs.append(json.loads(subprocess.check_output(command))), rounds=3)
     benchmark.extra_info.update({key: min(run[key] for run in runs) for key in runs[0]})
-    print(f"\n{name}, {package}: {benchmark.extra_info}")
+    print(f"\n{benchmark.group}, {package}: {benchmark.extra_info}")

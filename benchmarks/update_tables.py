@@ -95,7 +95,7 @@ def scaling(results):
 def startup(results):
     rows = [
         [
-            each["params"]["name"],
+            each["group"],
             each["params"]["package"],
             f"{each['extra_info']['import_seconds']:.2f}",
             f"{each['extra_info']['seconds']:.2f}",

@@ -26,6 +26,13 @@ cdef enum:
     CACHE_LINE = 64
 
 
+# What a batch consists of.
+cdef enum Items:
+    INPUTS  # checked lists
+    SAMPLES
+    ROWS  # of one array
+
+
 cdef struct Instruction:
     KernelFunction function  # NULL for a Python callable
     const void* args
@@ -235,12 +242,17 @@ cdef class Program:
         for inputs in batch:
             if not self.accepts(inputs, False):
                 raise ValueError("the inputs do not fit this program")
-        return self.run_batch(batch, False)
+        return self.run_batch(batch, INPUTS)
 
-    def try_run_each(self, list samples):
-        """`try_run` for each of several samples, which may lack a leading axis of 1."""
+    def try_run_each(self, samples):
+        """`try_run` for each sample of a list, or row of an array. It may lack a first axis of 1."""
         try:
-            return self.run_batch(list(samples), True)
+            if not cnp.PyArray_CheckExact(samples):
+                return self.run_batch(list(samples), SAMPLES)
+            if len(samples) == 0 or not cnp.PyArray_ISCARRAY_RO(samples):
+                return None
+            self.checked(samples[0])
+            return self.run_batch(samples, ROWS)
         except Unfit:
             return None
 
@@ -250,14 +262,14 @@ cdef class Program:
             raise Unfit
         return inputs
 
-    cdef list run_batch(self, list batch, bint are_samples):
-        """Samples are checked on the way, and their outputs are named."""
+    cdef list run_batch(self, batch, Items items):
+        """Unless the items are lists of inputs, their outputs are named."""
         cdef int threads = min(usable_threads(self.threads), len(batch))
         cdef list errors = [], results = []
         if threads < 2:
-            if are_samples:
-                return [self.named(self.run_one(self.checked(each), NULL)) for each in batch]
-            return [self.run_one(inputs, NULL) for inputs in batch]
+            if items == INPUTS:
+                return [self.run_one(inputs, NULL) for inputs in batch]
+            return [self.named(self.run_one(self.checked(each), NULL)) for each in batch]
         cdef Batch shared
         shared.size = len(batch)
         shared.bound = shared.taken = 0
@@ -270,23 +282,27 @@ cdef class Program:
         shared.bases = <char**>aligned(workspace)
         with nogil, parallel(num_threads=threads):
             if threadid() == 0:
-                self.bind_batch(&shared, batch, results, are_samples)
+                self.bind_batch(&shared, batch, results, items)
             take_runs(&shared, <char*>shared.bases + table_bytes + threadid() * share)
         self.workspaces.append(workspace)
         if errors:
             raise errors[0]
         return results
 
-    cdef void bind_batch(self, Batch* shared, list batch, list results,
-                         bint are_samples) noexcept with gil:
+    cdef void bind_batch(self, Batch* shared, batch, list results, Items items) noexcept with gil:
         """Make the results' objects, while the other threads already fill the first ones."""
         cdef Py_ssize_t item
+        cdef char** bases
         try:
             for item in range(shared.size):
-                if are_samples:
+                bases = shared.bases + item * shared.base_count
+                if items == SAMPLES:
                     batch[item] = self.checked(batch[item])
-                outputs = self.bind(batch[item], shared.bases + item * shared.base_count)
-                results.append(self.named(outputs) if are_samples else outputs)
+                # Rows get no objects, which one thread would have to make and to free.
+                outputs = self.bind([batch] if items == ROWS else batch[item], bases)
+                if items == ROWS:
+                    bases[FIRST_INPUT] += item * cnp.PyArray_STRIDE(batch, 0)
+                results.append(outputs if items == INPUTS else self.named(outputs))
                 if item % 16 == 0:
                     atomic_store(&shared.bound, item + 1, RELEASE)
         except BaseException as error:

@@ -48,18 +48,3 @@ def kl_divergence(expected_logits: ArrayLike, actual_logits: ArrayLike, axis: in
     with np.errstate(invalid="ignore"):
         terms = np.where(log_p == -np.inf, 0, np.exp(log_p) * (log_p - log_q))
     return float(terms.sum(axis).mean())
-
-
-def noise_and_signal(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
-    """The sums of the squared errors and of the squared values, where `expected` is finite."""
-
-    def sums(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
-        return np.array([np.einsum("i,i", x, x) for x in (expected - actual, expected)], np.float64)
-
-    with np.errstate(all="ignore"):
-        quick = sums(expected.ravel(), actual.ravel())
-        # Squares of float32 can overflow, or vanish.
-        if np.isfinite(quick).all() and quick[1] > 1e-10:
-            return quick
-        is_finite = np.isfinite(expected)
-        return sums(expected[is_finite].astype(np.float64), actual[is_finite])

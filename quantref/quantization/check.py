@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from quantref.analysis.accuracy import class_count
-from quantref.analysis.metrics import decibels, noise_and_signal
+from quantref.analysis.metrics import decibels
 from quantref.analysis.text import printable
 from quantref.analysis.workers import Outputs, Workers
 from quantref.arithmetic import QuantParams, dequantize
@@ -94,3 +94,18 @@ def _sums(
                 same = np.equal(*(a.reshape(-1, classes).argmax(1) for a in (expected, actual)))
                 total[2:] += same.sum(), len(same)
     return totals
+
+
+def noise_and_signal(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    """The sums of the squared errors and of the squared values, where `expected` is finite."""
+
+    def sums(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
+        return np.array([np.einsum("i,i", x, x) for x in (expected - actual, expected)], np.float64)
+
+    with np.errstate(all="ignore"):
+        quick = sums(expected.ravel(), actual.ravel())
+        # Squares of float32 can overflow, or vanish.
+        if np.isfinite(quick).all() and quick[1] > 1e-10:
+            return quick
+        is_finite = np.isfinite(expected)
+        return sums(expected[is_finite].astype(np.float64), actual[is_finite])

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from quantref.analysis.metrics import noise_and_signal
 from quantref.analysis.workers import Outputs, Workers, suited
 from quantref.arithmetic import QuantParams, dequantize
 from quantref.formats.samples import Samples
 from quantref.graph import Graph, Node
 from quantref.passes.layout import SUFFIX
 from quantref.quantization.builder import build
+from quantref.quantization.check import noise_and_signal
 from quantref.quantization.layers import is_embedding, is_layer, is_real
 from quantref.quantization.options import FLOAT
 from quantref.quantization.recipe import Recipe

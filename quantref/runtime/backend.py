@@ -38,7 +38,7 @@ class Plan(ABC):
         """A shortcut for tiny models: the outputs by name, or None if `given` needs checking."""
         return None
 
-    def try_run_each(self, samples: list[Any]) -> list[dict[str, np.ndarray]] | None:
+    def try_run_each(self, samples: np.ndarray | list[Any]) -> list[dict[str, np.ndarray]] | None:
         """The same shortcut for independent samples, which may lack a leading axis of 1."""
         return None
 

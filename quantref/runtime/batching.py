@@ -1,12 +1,13 @@
 """Hands independent runs to their plans in batches, so that each core takes whole runs."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from quantref.errors import QuantrefError
+from quantref.formats.samples import Samples
 from quantref.runtime.backend import Arrays, Plan
 
 # A batch grows until it takes this long or holds this much: enough to hide the cost of starting
@@ -26,14 +27,14 @@ def _next_size(seconds: float, arrays: Arrays, threads: int) -> int:
 
 
 def run_while_ready(
-    plan: Plan, inputs: Arrays, samples: Sequence[Any], threads: int
+    plan: Plan, inputs: Arrays, samples: Samples, threads: int
 ) -> Generator[list[dict[str, np.ndarray]], None, int]:
     """Batches of outputs, while the samples are just like `inputs`. Returns their count.
 
     The smallest models run in less time than Python takes to look at a sample.
     """
     done, size = 0, threads
-    while batch := list(samples[done : done + size]):
+    while len(batch := samples[done : done + size].read_all()):
         start = perf_counter()
         try:
             results = plan.try_run_each(batch)

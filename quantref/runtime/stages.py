@@ -157,7 +157,14 @@ class StagedPlan(Plan):
         late = node.op
         if not isinstance(late, Late):
             plan = _Selection(node, self._backend.selector(prepare(node, self._arithmetic)))
-            return _Stage(node.inputs, [], node.outputs, lambda arrays: plan, self._slots)
+
+            def checked(arrays: Arrays) -> Plan:
+                """Shapes that came from data may not fit each other, and kernels rely on that."""
+                pairs = zip(node.inputs, arrays, strict=True)
+                node.with_inputs([Value("", x.type.with_shape(array.shape)) for x, array in pairs])
+                return plan
+
+            return _Stage(node.inputs, [], node.outputs, checked, self._slots)
         operands, attributes = node.inputs[: -len(late.fields)], node.inputs[-len(late.fields) :]
         fed = _variables(operands)
 

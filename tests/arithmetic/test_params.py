@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quantref import QuantParams, QuantrefError, dequantize, quantize
+from quantref.arithmetic import Quantizing
 
 seeded = settings(max_examples=100, derandomize=True, deadline=None)
 
@@ -134,3 +135,16 @@ def test_bad_input_names_its_cause(call, message):
 def test_parameters_cannot_change_under_the_graphs_that_share_them():
     with pytest.raises(AttributeError):
         QuantParams(1).scale = 2
+
+
+@pytest.mark.parametrize("rounding", list(Quantizing))
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_large_array_quantizes_as_its_rows_do(rounding, axis):
+    rng = np.random.default_rng(0)
+    values = rng.choice([np.nan, np.inf, *np.arange(-99, 99) / 8], (300, 300)).T
+    scales, zero_points = rng.choice([0.25, 0.1], 300), rng.integers(-9, 9, 300)
+    codes = quantize(values, QuantParams(scales, zero_points, "int8", axis), rounding)
+    for index in range(300):
+        params = QuantParams(scales[index], zero_points[index], "int8")
+        expected = quantize(values.take(index, axis), params, rounding)
+        np.testing.assert_array_equal(codes.take(index, axis), expected)

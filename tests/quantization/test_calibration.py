@@ -211,3 +211,11 @@ def test_an_executor_gives_the_serial_results(executor):
     )
     assert (spread.outputs, spread.score) == (serial.outputs, serial.score)
     assert codec("tflite").write(spread.graph) == codec("tflite").write(serial.graph)
+
+
+def test_the_rows_of_an_array_need_no_spool_and_give_the_same_file(monkeypatch):
+    graph, samples = mobile_block("relu"), images(12)
+    spooled = qr.quantize_model(graph, iter(samples), ranges_only=True)
+    monkeypatch.delattr("quantref.formats.samples.sources._Spool")
+    direct = qr.quantize_model(graph, samples, ranges_only=True)
+    assert codec("onnx").write(direct) == codec("onnx").write(spooled)

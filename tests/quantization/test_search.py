@@ -5,6 +5,7 @@ import pytest
 
 import quantref as qr
 from quantref import ops
+from quantref.quantization.check import noise_and_signal
 from tests.support.command import quantref
 from tests.support.digits import PLAIN
 from tests.support.float_models import each_target, graph_of, normal, run_file, run_float, weights
@@ -114,3 +115,10 @@ def test_the_command_exits_with_an_error_on_a_collapse_and_mends_it_with_max_dro
     mended = quantref(*command, "--labels", tmp_path / "labels.npy", "--max-drop", 10)
     assert "Raised 2 layers to float32" in mended.stdout
     assert np.mean(run_file(qr.load(tmp_path / "small.tflite"), SAMPLES).argmax(1) == LABELS) >= 0.9
+
+
+@pytest.mark.parametrize("scale", [1, 2.0**-100, 2.0**100])
+@pytest.mark.parametrize("mask", [[], [-np.inf, np.nan]])
+def test_noise_and_signal_hold_at_any_scale_and_leave_out_masks(scale, mask):
+    expected, actual = (np.float32([*pair, *mask]) * np.float32(scale) for pair in ([3, 4], [3, 2]))
+    assert noise_and_signal(expected, actual).tolist() == [4 * scale**2, 25 * scale**2]

@@ -16,6 +16,7 @@ TABLE = np.arange(COUNT, dtype="float32") * 2
 SOURCES = {
     "array": np.array,
     "dicts": lambda rows: [{"index": row[None]} for row in rows],
+    "array by columns": np.asfortranarray,
     "other dtype": lambda rows: np.array(rows, "int16"),
     "iterator": iter,
 }
@@ -103,3 +104,9 @@ def test_a_fault_while_running_comes_after_all_results_before_it(backend, source
 def test_what_is_no_source_is_refused():
     with pytest.raises(qr.QuantrefError, match="iterable, not int"):
         list(doubler().run_many(5))
+
+
+def test_the_rows_of_a_file_run_as_those_of_an_array(tmp_path):
+    np.save(tmp_path / "rows.npy", np.tile(np.array(rows()), (20, 1)))
+    results = doubler().run_many(tmp_path / "rows.npy")
+    assert [each["y"][0, 0] for each in results] == TABLE.tolist() * 20

@@ -90,3 +90,16 @@ def test_selected_boxes(shape, centered, most, seed):
     limits = np.int64(most), np.float32(rng.choice([0, 0.3])), np.float32(rng.choice([-np.inf, 0]))
     operands = [boxes, scores_with_ties(rng, shape), *map(ops.constant, limits)]
     check_operator(SelectBoxes(centered), operands)
+
+
+def test_boxes_and_scores_whose_counts_come_from_data_must_agree():
+    boxes, scores = ops.variable("boxes", (8,)), ops.variable("scores", (1, 1, 5))
+    shape = ops.variable("shape", (3,), "int64")
+    y = ops.select_boxes(
+        ops.reshape(boxes, shape), scores, np.int64(9), np.float32(1), np.float32(0)
+    )
+    feeds = {"boxes": np.ones(8, "f4"), "scores": np.ones((1, 1, 5), "f4")}
+    with pytest.raises(qr.QuantrefError, match="numbers of boxes and of scores"):
+        qr.Interpreter(qr.Graph([boxes, scores, shape], y)).run(
+            feeds | {"shape": np.array([1, 2, 4])}
+        )

@@ -14,6 +14,7 @@ from quantref.formats.onnx.limits import MAX_NESTING, MAX_NODES
 from quantref.formats.onnx.node import READERS
 from quantref.formats.onnx.order import nested_nodes
 from quantref.formats.onnx.tensors import Folder, code_of, type_name
+from quantref.formats.onnx.usual import are_usual
 from quantref.graph import Value
 
 Opsets = Mapping[str, int]
@@ -107,6 +108,11 @@ def _signature(kind: str, opset: int) -> tuple[range, list[tuple[str, set[str]]]
 
 def check_operands(kind: str, opset: int, operands: Sequence[Value | None]) -> None:
     """Hold a standard operator's inputs to the number and the types that ONNX allows."""
+    if not are_usual(kind, opset, operands):
+        check_by_schema(kind, opset, operands)
+
+
+def check_by_schema(kind: str, opset: int, operands: Sequence[Value | None]) -> None:
     counts, formal = _signature(kind, opset)
     require(len(operands) in counts, f"it cannot take {len(operands)} inputs")
     bound: dict[str, str] = {}

@@ -69,11 +69,25 @@ class Samples(Sequence[Any]):
     def take(self, indices: Iterable[int]) -> Samples:
         return Samples(self._read, [self.positions[index] for index in indices], self._files)
 
+    def _run_of_rows(self) -> tuple[Array, range] | None:
+        stack, rows = self._stack, self.positions
+        if isinstance(stack, Array) and isinstance(rows, range) and rows.step == 1:
+            return stack, rows
+        return None
+
+    def read_all(self) -> np.ndarray | list[Any]:
+        """One array, if they lie together in one, and otherwise a list."""
+        if (run := self._run_of_rows()) is None or not self:
+            return list(self)
+        stack, rows = run
+        block = stack[rows.start : rows.stop]
+        return block if block.flags.c_contiguous else list(block)
+
     def blocks(self) -> Iterator[np.ndarray] | None:
         """The samples as arrays of many rows each; or None, unless they are an array's rows."""
-        stack, rows = self._stack, self.positions
-        if not isinstance(stack, Array) or not isinstance(rows, range) or rows.step != 1:
+        if (run := self._run_of_rows()) is None:
             return None
+        stack, rows = run
         step = max(_BLOCK_ELEMENTS // math.prod(stack.shape[1:]), 1)
         return (stack[start : min(start + step, rows.stop)] for start in rows[::step])
 

@@ -91,10 +91,18 @@ class Layer:
             centered -= quant.along(w.shape)[1].astype(np.int16)
         return self.as_filters(centered)
 
+    def narrow_filters(self, w: np.ndarray) -> np.ndarray:
+        """The same values, left in int8 where that spares a copy."""
+        quant = self.w.type.quant
+        is_centered = w.dtype == np.int8 and (quant is None or not quant.zero_point.any())
+        return self.as_filters(w) if is_centered and not self.is_float else self.filters(w)
+
 
 def largest_sum(filters: np.ndarray) -> int:
     """A bound on the size of any sum of byte activations, before the bias."""
-    return 255 * int(np.abs(filters).sum(axis=(1, 2, 3), dtype=np.int64).max())
+    # In parts, since a copy of a large layer's weights would set the peak of memory.
+    parts = np.array_split(filters, min(len(filters), ceil_div(filters.nbytes + 1, 1 << 18)))
+    return 255 * max(int(np.abs(part, dtype=np.int16).sum((1, 2, 3)).max()) for part in parts)
 
 
 def acts_as_int32(layer: Layer, finish: OutputStage) -> bool:
@@ -107,7 +115,7 @@ def acts_as_int32(layer: Layer, finish: OutputStage) -> bool:
     # A batched matrix product has filters for each of its matrices.
     matrices = w.reshape(-1, *w.shape[-2:]) if w.size > layer.outputs * layer.depth else [w]
     bound = (
-        max(largest_sum(layer.filters(each)) for each in matrices)
+        max(largest_sum(layer.narrow_filters(each)) for each in matrices)
         + np.abs(bias.astype(np.float64)).max()
     )
     return bool(bound < 2 ** (min(finish.accumulator_bits, 32) - 1))

@@ -1,6 +1,7 @@
 """Operators whose spelling or meaning changed between opsets, and the recurrent ones."""
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,6 +9,8 @@ from onnx import defs, version_converter
 
 import quantref as qr
 from quantref.formats.onnx import write
+from quantref.formats.onnx.functions import check_by_schema
+from quantref.formats.onnx.usual import FIRST_OPSETS
 from tests.support.onnx_text import (
     assert_like_onnxruntime,
     assert_same,
@@ -139,3 +142,12 @@ def test_recurrent_layers(kind, gates, data):
         p=normal(count, 15),
     )
     assert_like_onnxruntime(model, {"x": normal(length, 2, 3)})
+
+
+def test_the_usual_operands_are_ones_that_onnx_allows():
+    for (kind, types), first in FIRST_OPSETS.items():
+        operands = [qr.ops.variable("", (1,), dtype) for dtype in types.split()]
+        for opset in range(first, onnx.defs.onnx_opset_version() + 1):
+            check_by_schema(kind, opset, operands)
+    with pytest.raises(qr.QuantrefError, match="cannot take 2 inputs"):
+        check_by_schema("ReduceMean", 17, [qr.ops.variable("", (1,), t) for t in ("f4", "i8")])

@@ -64,6 +64,7 @@ def box_selector(isa: InstructionSet, step: Step) -> Callable[[Arrays], Arrays] 
         boxes, scores, most, max_overlap, min_score = inputs
         count = math.trunc(max(0, min(most.item(), boxes.shape[1])))
         limits = count, max_overlap.item(), min_score.item()
+        boxes, scores = np.ascontiguousarray(boxes), np.ascontiguousarray(scores)
         return [select_boxes(boxes, scores, *limits, op.centered)]
 
     return run

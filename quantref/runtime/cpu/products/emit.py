@@ -101,7 +101,7 @@ class _Weights:
         def make() -> _Result:
             if self._filters is None:
                 stored = np.zeros(w.type.dims, w.type.dtype) if w.data is None else w.data
-                self._filters = layer.filters(stored)
+                self._filters = layer.narrow_filters(stored)
             return function(self._filters)
 
         if w.data is None:
@@ -127,6 +127,7 @@ def _pack(
     kind, panels = method.kind, _panels(layer, method, builder.isa.lanes)
 
     def to_taps(filters: np.ndarray) -> np.ndarray:
+        filters = filters if layer.is_float else filters.astype(np.int16)
         if method.winograd:
             return packing.winograd_taps(filters, method.winograd)
         if method.sliding:
@@ -138,9 +139,7 @@ def _pack(
         sums = filters.sum(axis=(1, 2, 3), dtype=np.int64)
     if not kind.is_exact_bytes:
         return packing.pack(filters, to_taps, panels, kind), sums
-    taps = to_taps(filters)
-    parts = packing.byte_parts(taps, builder.isa.dot4_saturates)
-    return packing.pack_bytes(taps, panels, kind, parts), sums
+    return packing.pack_bytes(filters, to_taps, panels, kind, builder.isa.dot4_saturates), sums
 
 
 def _numbers(

@@ -52,7 +52,7 @@ class WeightFacts:
 def study(layer: Layer, filters: np.ndarray, isa: InstructionSet) -> WeightFacts:
     width = min(2 * isa.lanes, len(filters))
     panels = filters[: len(filters) // width * width].reshape(-1, width, *filters.shape[1:])
-    some = panels[:: ceil_div(len(panels), 4)].reshape(-1, *filters.shape[1:])
+    some = panels[:: ceil_div(len(panels), 4)].reshape(-1, *filters.shape[1:]).astype(np.int16)
     parts = byte_parts(as_taps(layer, some, _bytes_kind(layer)), isa.dot4_saturates)
     repeats = parts.reshape(-1, width, parts.shape[1]).max(axis=1).mean()
     # Sums wrap on the way without harm, so only four times the final one has to fit.

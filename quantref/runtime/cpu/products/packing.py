@@ -18,6 +18,9 @@ _LARGE_POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])
 
 _STRETCH_BYTES = 128 << 10
 
+# From some of a layer's filters to their [outputs, taps, weights in a tap].
+ToTaps = Callable[[np.ndarray], np.ndarray]
+
 
 @dataclass(frozen=True)
 class Panels:
@@ -126,9 +129,7 @@ def byte_parts(taps: np.ndarray, saturates: bool) -> np.ndarray:
     return np.where(largest <= 128, np.int16(1), (largest + 125) // 126)
 
 
-def pack(
-    filters: np.ndarray, to_taps: Callable[[np.ndarray], np.ndarray], panels: Panels, kind: Kind
-) -> Packed:
+def pack(filters: np.ndarray, to_taps: ToTaps, panels: Panels, kind: Kind) -> Packed:
     """A few panels at a time, so that no copy of all the filters is ever made."""
     count = to_taps(filters[:1]).shape[1]
     weights = aligned_array(int(panels.vectors.sum()) * panels.lanes * count)
@@ -141,28 +142,34 @@ def pack(
     return Packed(weights, np.full(len(panels), count))
 
 
-def pack_bytes(taps: np.ndarray, panels: Panels, kind: Kind, parts: np.ndarray) -> Packed:
-    """A tap that needs several `parts` in any channel of a panel is repeated, with a share each."""
-    if parts.max() == 1:
-        return pack(taps, np.asarray, panels, kind)
-    count = taps.shape[1]
-    words = _as_words(taps, kind)
+def pack_bytes(
+    filters: np.ndarray, to_taps: ToTaps, panels: Panels, kind: Kind, saturates: bool
+) -> Packed:
+    """A tap that needs several parts in any channel of a panel is repeated, with a share each."""
+    low, high = (-64, 63) if saturates else (-128, 127)
+    if low <= filters.min() and filters.max() <= high:
+        return pack(filters, to_taps, panels, kind)
+    count = to_taps(filters[:1]).shape[1]
     blocks, numbers, counts = [], [], []
     for channels in _lanes_in_use(panels, count):
-        repeats = parts[channels].max(axis=1)
+        # As [panel, lane, tap, weight].
+        taps = to_taps(filters[channels.ravel()]).reshape(*channels.shape, count, -1)
+        repeats = byte_parts(taps, saturates).max(axis=1)
         panel, tap = np.divmod(np.repeat(np.arange(repeats.size), repeats.ravel()), count)
-        block = words[channels].swapaxes(1, 2)[panel, tap]
+        block = _as_words(taps, kind).swapaxes(1, 2)[panel, tap]
         [split] = np.nonzero(repeats[panel, tap] > 1)
         shares = repeats[panel[split], tap[split]][:, None, None]
         # floor((w + i) / n) sums to w over i = 0..n-1, and n rows in a row meet every i once.
         turn = (split[:, None, None] % shares).astype(np.int16)
-        whole = taps[channels[panel[split]], tap[split, None]]
-        block[split] = _as_words((whole + turn) // shares, kind)
+        block[split] = _as_words((taps[panel[split], :, tap[split]] + turn) // shares, kind)
         blocks.append(block.ravel())
         numbers.append(tap.astype(np.int32))
         counts.append(repeats.sum(axis=1))
     weights = np.concatenate(blocks, out=aligned_array(sum(map(len, blocks))))
-    return Packed(weights, np.concatenate(counts), np.concatenate(numbers))
+    tap_counts = np.concatenate(counts)
+    return Packed(
+        weights, tap_counts, np.concatenate(numbers) if tap_counts.max() > count else None
+    )
 
 
 def _as_words(taps: np.ndarray, kind: Kind) -> np.ndarray:
