@@ -40,7 +40,8 @@ cdef void quantize_row(const Rows* rows, const float* x, int8_t* codes, float* s
         scale[0] = inverse = 1
     elif rows.asymmetric:
         step = <double>(high - low) / 255
-        zero_point[0] = <int32_t>round(-128 - low / step)
+        if low > -INFINITY:
+            zero_point[0] = <int32_t>round(-128 - low / step)
         scale[0] = <float>step
         inverse = <float>1 / scale[0]
     else:
