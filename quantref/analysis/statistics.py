@@ -207,8 +207,7 @@ def _reduce_chunk(model: str, names: list[str], runs: Iterator[tuple[Outputs, ..
         moments.append(np.concatenate(arrays[::2], axis=1))
         if counts is None:
             counts = np.zeros((len(names), len(arrays[1])), np.int64)
-        for total, array in zip(counts, arrays[1::2], strict=True):
-            total += array
+        counts += np.concatenate(arrays[1::2]).reshape(counts.shape)
     edges = np.cumsum([0, *(array.shape[1] for array in arrays[::2])])
     lows, highs, squares = np.array(moments).swapaxes(0, 1)
     recent = _recent_ranges(

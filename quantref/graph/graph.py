@@ -44,6 +44,9 @@ class Graph:
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
         inputs, outputs, states = _listed(inputs), _listed(outputs), list(states)
+        names = Counter(value.name for value in dict.fromkeys(inputs) if value.name)
+        repeated = [each for each, count in names.items() if count > 1]
+        require(not repeated, f"each input needs a name of its own, but several are {repeated}")
         self.name = name
         self.format = format
         self.metadata = dict(metadata or {})

@@ -64,6 +64,7 @@ def test_a_graph_holds_only_what_its_outputs_need():
     [
         (lambda: qr.Graph([], ops.exp(X)), "'x' is used, but is not among the graph's inputs"),
         (lambda: qr.Graph(X, [np.ones(3)]), "values from qr.ops, not ndarray"),
+        (lambda: qr.Graph([X, ops.variable("x", (1,))], X), "a name of its own"),
         (lambda: qr.Graph(X, X).with_outputs(["z"]), "no tensor named 'z'"),
     ],
 )

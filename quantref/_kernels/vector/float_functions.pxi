@@ -4,8 +4,12 @@
 from libc.math cimport INFINITY, NAN, cosf, fabsf, sinf, tanf
 
 
+cdef inline vf clamp(vf x, vf low, vf high) noexcept nogil:
+    return vf_min(high, vf_max(low, x))  # in this order NaN passes through
+
+
 cdef inline vf vf_clamp(vf x, float low, float high) noexcept nogil:
-    return vf_min(vf_splat(high), vf_max(vf_splat(low), x))
+    return clamp(x, vf_splat(low), vf_splat(high))
 
 
 cdef inline vf vf_abs(vf x) noexcept nogil:

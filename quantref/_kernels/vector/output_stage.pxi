@@ -201,10 +201,6 @@ cdef inline void finish_either_width(Mode mode, const Output* output, const char
         finish_bytes(mode, 1, output, sums, count, y)
 
 
-cdef inline vf clamp(vf values, vf low, vf high) noexcept nogil:
-    return vf_min(high, vf_max(low, values))  # in this order NaN passes through
-
-
 cdef inline vf through_curve(Curve curve, vf values, float slope) noexcept nogil:
     if curve == LEAKY:
         return vf_leaky(values, vf_splat(slope))
