@@ -32,18 +32,23 @@ def path_of(model, qdq=False):
     target = source.parent / "qdq" / source.name
     if not target.exists():
         target.parent.mkdir(exist_ok=True)
-        photographs = sorted(shared_path("data/imagenet/calibration").iterdir())[:16]
-        quantize_with_onnxruntime(source, target, [{"image": _pixels(p)} for p in photographs])
+        quantize_with_onnxruntime(source, target, _photographs(16))
     return target
 
 
 def inputs_of(model, graph):
     if model == MINILM:
         return {value.name: np.ones((1, TOKENS), np.int64) for value in graph.inputs}
-    return random_inputs(graph)
+    # Zeros after a ReLU are skipped, and noise makes more of them than a photograph does.
+    return _photographs(1)[0] if model in ONNX else random_inputs(graph)
+
+
+def _photographs(count):
+    paths = sorted(shared_path("data/imagenet/calibration").iterdir())[:count]
+    return [{"image": _pixels(path)} for path in paths]
 
 
 def _pixels(path):
     pixels = np.asarray(Image.open(path).convert("RGB")) / 255
     normalized = (pixels - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
-    return normalized.transpose(2, 0, 1)[None].astype(np.float32)
+    return normalized.transpose(2, 0, 1)[None].astype(np.float32, order="C")

@@ -36,7 +36,7 @@ def cell(measured):
 
 
 def cost_cell(path):
-    return "{cpu_seconds:.1f} s, {peak_megabytes:,.0f} MB".format(**costs(path))
+    return "{cpu_seconds:.2f} s, {peak_megabytes:,.0f} MB".format(**costs(path))
 
 
 def accuracy():
