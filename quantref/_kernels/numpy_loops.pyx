@@ -21,13 +21,16 @@ cdef extern from "numpy/arrayobject.h":
 
 def inner_loop(cnp.ufunc ufunc, tuple dtypes):
     """The addresses of the loop for these inputs and this output, and of its data; or None."""
-    cdef int loop, i
-    for loop in range(ufunc.ntypes):
-        types = [ufunc.types[loop * ufunc.nargs + i] for i in range(ufunc.nargs)]
-        if types == [dtype.num for dtype in dtypes] and ufunc.functions[loop] != NULL:
-            data = 0 if ufunc.data == NULL else <size_t>ufunc.data[loop]
-            return <size_t>ufunc.functions[loop], data
-    return None
+    codes = "".join(dtype.char for dtype in dtypes)
+    signature = f"{codes[:ufunc.nin]}->{codes[ufunc.nin:]}"
+    # The Python attribute: only some releases of NumPy declare the C field of that name.
+    cdef list signatures = getattr(ufunc, "types")
+    if signature not in signatures:
+        return None
+    cdef Py_ssize_t loop = signatures.index(signature)
+    if ufunc.functions[loop] == NULL:
+        return None
+    return <size_t>ufunc.functions[loop], 0 if ufunc.data == NULL else <size_t>ufunc.data[loop]
 
 
 cdef struct Fold:
