@@ -20,8 +20,7 @@ SUITES = [
     ("float", zoo.TFLITE_FLOAT, ["quantref", "XNNPACK"]),
     ("float", [*zoo.ONNX, zoo.MINILM], ["quantref", *ONNX_PEERS]),
 ]
-# The runtimes take turns on each model. A shared machine has slow spells of some seconds, so the
-# turns lie minutes apart.
+# The runtimes take turns on each model, so that a slow spell of the machine spoils no ratio.
 TURNS = 3
 CASES = [
     (suite, model, threads, turn, runner)
