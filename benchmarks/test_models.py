@@ -24,10 +24,10 @@ SUITES = [
 TURNS = 3
 CASES = [
     (suite, model, threads, turn, runner)
-    for turn in range(TURNS)
     for suite, models, runners in SUITES
     for model in models
     for threads in (1, 2)
+    for turn in range(TURNS)
     for runner in runners
 ]
 
@@ -51,8 +51,8 @@ def test_run(benchmark, suite, model, threads, turn, runner):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("model", zoo.TFLITE_INT8)
 @pytest.mark.parametrize("turn", range(TURNS))
+@pytest.mark.parametrize("model", zoo.TFLITE_INT8)
 def test_run_many(benchmark, model, turn, threads):
     """A data set in one array, of 8 MB or 16 samples."""
     graph = qr.load(zoo.path_of(model))

@@ -17,6 +17,7 @@ from quantref.runtime.cpu.elementwise.chain import Expression, Term, term
 from quantref.runtime.cpu.elementwise.loops import applied, converted
 from quantref.runtime.cpu.elementwise.storage import (
     byte_limits,
+    code_reach,
     decoded,
     narrowed,
     rescaled,
@@ -179,10 +180,7 @@ def wide_pair(step: Step, a: Expression, b: Expression) -> Expression | None:
     dtypes = [value.type.dtype for value in step.node.inputs]
     zero_points = numbers.a_zero_point, numbers.b_zero_point
     a, b = map(widened, (a, b), dtypes, zero_points, (shift, shift))
-    a_reach, b_reach = (
-        np.abs(np.array(integer_range(dtype)) - zero).max() << shift
-        for dtype, zero in zip(dtypes, zero_points, strict=True)
-    )
+    a_reach, b_reach = (np.array(n << shift) for n in map(code_reach, dtypes, zero_points))
     if isinstance(numbers, Quotient):
         fields = {"mantissa": int(numbers.mantissa), "exponent": int(numbers.exponent)}
         steps = term("fixed_quotient", a, b, **fields)

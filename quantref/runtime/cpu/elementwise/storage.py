@@ -23,6 +23,11 @@ def sign_bit(dtype: np.dtype) -> int:
     return 1 << (8 * dtype.itemsize - 1) if dtype.kind == "i" else 0
 
 
+def code_reach(dtype: np.dtype, zero_point: int) -> int:
+    """How far from the zero point a code can lie."""
+    return max(abs(code - int(zero_point)) for code in integer_range(dtype))
+
+
 def byte_flip(dtype: np.dtype) -> int:
     """What makes bytes of this dtype int8, by exclusive or."""
     return 0 if dtype.kind == "i" else -128

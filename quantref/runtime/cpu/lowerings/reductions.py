@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from quantref.arithmetic import FixedRescale
-from quantref.arithmetic.dtypes import integer_range
 from quantref.graph import Node, TensorType, Value, constant
 from quantref.ops import statistics
 from quantref.ops.formulas import Real
@@ -30,6 +29,7 @@ from quantref.runtime.cpu.elementwise.chain import Expression, computed, store, 
 from quantref.runtime.cpu.elementwise.loops import NUMPY_TYPES
 from quantref.runtime.cpu.elementwise.storage import (
     INTS,
+    code_reach,
     narrowed,
     rescaled,
     widened,
@@ -92,8 +92,8 @@ def lower_running_product(builder: Builder, step: Step) -> bool:
     node, numbers = step.node, step.numbers
     assert isinstance(numbers, RunningProduct)
     [x], y, rescale = node.inputs, node.output, numbers.rescale
-    reach = np.abs(np.array(integer_range(x.type.dtype)) - numbers.x_zero_point).max()
-    if not isinstance(rescale, FixedRescale) or int(reach) * int(rescale.multiplier) > 2**31:
+    reach = code_reach(x.type.dtype, numbers.x_zero_point)
+    if not isinstance(rescale, FixedRescale) or reach * int(rescale.multiplier) > 2**31:
         return False
     products = Value("", TensorType(y.type.dims, np.int32))
     if (steps := rescaled(products, rescale)) is None:
